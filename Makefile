@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+JOBS ?=
+REPLICATIONS ?=
+RUN_FLAGS := $(if $(JOBS),--jobs $(JOBS)) $(if $(REPLICATIONS),--replications $(REPLICATIONS))
+
+.PHONY: install demo test lint test-slow test-slurm reproduce-paper
+
+install: $(READY)
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/qsim run configs/demo.yaml $(RUN_FLAGS)
+	$(BIN)/qsim report results/demo
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-slow: $(READY)
+	$(BIN)/pytest -m slow
+
+test-slurm: $(READY)
+	tests/slurm/with-slurm.sh $(BIN)/pytest -m slurm
+
+reproduce-paper: $(READY)
+	$(BIN)/qsim reproduce $(RUN_FLAGS)

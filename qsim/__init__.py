@@ -1,0 +1,24 @@
+"""Simulation studies of quantile regression and effect selection."""
+
+from importlib import import_module
+from typing import Any
+
+# Loaded on first use, so that `qsim --help` and workers import only what they need.
+_HOMES = {
+    "run": "qsim.runner",
+    "read": "qsim.storage",
+    "fit": "qsim.analysis",
+    "load": "qsim.analysis",
+    "QuantileRegressor": "qsim.estimator",
+    "QsimError": "qsim.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'qsim' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -1,0 +1,31 @@
+"""The command line. Each module here is one command: a function of its name that parses, calls and prints."""
+
+import sys
+from importlib import import_module
+from pkgutil import iter_modules
+
+import typer
+
+from qsim.errors import QsimError
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Simulation studies of quantile regression and effect selection.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # importing rich would double the time of --help
+    )
+    app.callback()(lambda: None)
+    for module in iter_modules(__path__):
+        if not module.name.startswith("_"):
+            app.command()(getattr(import_module(f"{__name__}.{module.name}"), module.name))
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="qsim")
+    except (QsimError, OSError) as error:
+        sys.exit(f"qsim: error: {error}")

@@ -1,0 +1,1 @@
+"""The fitting methods. They see data and a formula, never the truth."""

@@ -1,0 +1,71 @@
+"""A fitted additive predictor, which is what the built-in methods return."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from qsim.numerics.intervals import summarise_product, summarise_rows
+from qsim.records.dataset import Covariates
+from qsim.records.fit import INTERVAL_LEVEL, Estimate
+from qsim.terms.base import Term
+from qsim.terms.design import Design
+from qsim.terms.linear import Linear
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveModel:
+    """`design.matrix @ coefficients`, with posterior or bootstrap draws where the method has them."""
+
+    design: Design
+    coefficients: np.ndarray
+    # Draws minus `coefficients`, as float32 (coefficients, draws), one chain after another. Keeping the
+    # differences makes single precision enough however far the response lies from zero.
+    deviations: np.ndarray | None = None
+    chains: int = 1
+
+    def predict(self, covariates: Covariates) -> Estimate:
+        matrix = self.design.matrix(covariates)
+        if self.deviations is None:
+            return Estimate(matrix @ self.coefficients)
+        return _estimate(
+            matrix @ self.coefficients, summarise_product(matrix, self.deviations, INTERVAL_LEVEL)
+        )
+
+    def main_effect(self, column: str, values: np.ndarray) -> Estimate | None:
+        terms = [term for term in self.design.terms if term.columns == (column,)]
+        if not terms:
+            return Estimate(np.zeros(len(values)))
+        return summarise_draws(*self.effect_draws(terms, Covariates({column: values})))
+
+    def effect_draws(self, terms: Sequence[Term], at: Covariates) -> tuple[np.ndarray, np.ndarray | None]:
+        """The sum of some terms, centred over the rows `at`, and the (rows, draws) deviations from it."""
+        basis = sparse.hstack([term.basis(at) for term in terms], format="csr")
+        rows = np.r_[tuple(self.design.slices[term.name] for term in terms)]
+        estimate = basis @ self.coefficients[rows]
+        if self.deviations is None:
+            return estimate - estimate.mean(), None
+        deviations = basis.astype(np.float32) @ self.deviations[rows]
+        return estimate - estimate.mean(), deviations - deviations.mean(axis=0)
+
+    def slopes(self) -> Mapping[str, Estimate]:
+        return {term.name: self._slope(term) for term in self.design.terms if isinstance(term, Linear)}
+
+    def _slope(self, term: Linear) -> Estimate:
+        row = self.design.slices[term.name]
+        deviations = None if self.deviations is None else self.deviations[row]
+        standardised = summarise_draws(self.coefficients[row], deviations)
+        return Estimate._make(None if part is None else part / term.scale for part in standardised)
+
+
+def summarise_draws(estimate: np.ndarray, deviations: np.ndarray | None) -> Estimate:
+    """Estimates with the sd and interval of their (rows, draws) deviations."""
+    if deviations is None:
+        return Estimate(estimate)
+    return _estimate(estimate, summarise_rows(deviations, INTERVAL_LEVEL))
+
+
+def _estimate(estimate: np.ndarray, summary: np.ndarray) -> Estimate:
+    sd, below, above = summary
+    return Estimate(estimate, sd, estimate + below, estimate + above)

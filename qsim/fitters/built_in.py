@@ -1,0 +1,8 @@
+"""The built-in methods. A new one is a `Method`, and a line here."""
+
+BUILT_IN = {
+    "nbpss": "qsim.fitters.mcmc.options:NBPSS",
+    "lasso": "qsim.fitters.mcmc.options:LASSO",
+    "boosting": "qsim.fitters.boosting.options:BOOSTING",
+    "linear": "qsim.fitters.linear.options:LINEAR",
+}

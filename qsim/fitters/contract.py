@@ -1,0 +1,118 @@
+"""What a fitting method is given, and what it promises."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from qsim.errors import InputError, unknown
+from qsim.records.dataset import Dataset
+from qsim.records.fit import Failure, Fit, Setting
+from qsim.records.seed import Seed
+from qsim.syntax.formula import Formula
+
+
+class Options(BaseModel):
+    """A method's options. A preset changes defaults, and what the user sets wins over it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, values: Any) -> Any:
+        return {**cls.presets.get(str(values.get("preset")), {}), **values}
+
+
+class OptionError(InputError):
+    """A bad option. `option` lets a config reader point at its line."""
+
+    def __init__(self, message: str, option: str | None = None) -> None:
+        super().__init__(message)
+        self.option = option
+
+
+def _ignore_progress(share: float) -> None:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One data set and one formula.
+
+    `seed` names the data and the method's label. A fitter derives each stream from it by name, as in
+    `seed.child("folds")`, so that no result depends on the other settings in the batch.
+    """
+
+    data: Dataset
+    formula: Formula
+    seed: Seed
+    progress: Callable[[float], None] = _ignore_progress  # told the share of the work that is done
+
+    @property
+    def response(self) -> str:
+        """The response, for methods that take one at a time."""
+        return self.formula.responses[0]
+
+
+Fitter = Callable[[Problem, Sequence[Setting]], Iterator[Fit | Failure]]
+
+
+@dataclass(frozen=True)
+class Method:
+    """A registry entry. Its fitter is named, not imported, so that checking a config loads no kernel."""
+
+    name: str
+    summary: str
+    options: type[Options]
+    fitter: str | Fitter  # "module:function", or the function
+    joint: bool = False  # takes all responses at once
+    analysis_defaults: Mapping[str, Any] = field(default_factory=dict)  # for `qsim fit`, not for studies
+
+    def resolve(self, values: Mapping[str, Any]) -> Options:
+        """Validate the user's options and fill in the rest."""
+        try:
+            return self.options.model_validate(dict(values))
+        except ValidationError as error:
+            raise self._explain(error.errors()[0]) from None
+
+    def _explain(self, fault: Mapping[str, Any]) -> OptionError:
+        option = str(fault["loc"][0]) if fault["loc"] else None
+        cause = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            cause = unknown("option", option, self.options.model_fields)
+        elif option:
+            cause = f"option {option} = {fault['input']!r}: {cause[0].lower()}{cause[1:]}"
+        return OptionError(f"method {self.name}: {cause}", option)
+
+    def fit(self, problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit | Failure]:
+        """Yield one result per setting and response, in any order, as each is ready."""
+        fitter = resolve_name(self.fitter) if isinstance(self.fitter, str) else self.fitter
+        for part in [problem] if self.joint else _split_responses(problem):
+            yield from fitter(part, settings)
+
+
+def _split_responses(problem: Problem) -> list[Problem]:
+    formula = problem.formula
+    if len(formula.responses) == 1:
+        return [problem]
+    return [
+        Problem(
+            problem.data,
+            Formula((response,), formula.effects, formula.text),
+            problem.seed.child(response),
+            problem.progress,
+        )
+        for response in formula.responses
+    ]
+
+
+def check_tau(tau: float) -> float:
+    """Refuse a level outside (0, 1)."""
+    if not 0 < tau < 1:
+        hint = f"; did you mean {tau / 100:g}?" if 1 < tau < 100 else ""
+        raise InputError(f"tau must lie strictly between 0 and 1, not {tau:g}{hint}")
+    return float(tau)

@@ -1,0 +1,1 @@
+"""Compilation, SIMD lanes, random draws and linear algebra. Nothing here knows of models."""

@@ -1,0 +1,116 @@
+"""The two decorators that compile qsim's kernels, and the disk cache behind them."""
+
+import functools
+import hashlib
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+import numba
+import platformdirs
+from numba.core import event
+
+_PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(r"^from qsim\.([\w.]+) import (\w+)", re.MULTILINE)
+
+# NumPy's error model, or a division by zero in one lane would end all eight.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def step(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a part of a kernel, to be called from compiled code only.
+
+    A step cannot allocate. In return it counts no references, which would cost more than its arithmetic.
+    """
+    return numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS)
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A `step` so short that it must vanish into its caller."""
+    return numba.njit(function, _nrt=False, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile an entry point, to be called from Python only, and keep it on disk.
+
+    Each signature has a cache folder of its own: numba numbers the files in a folder without a lock, so
+    two processes that compile different signatures at once could load each other's code.
+    """
+    compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        signature = tuple(numba.typeof(argument) for argument in arguments)
+        if signature not in compiled:
+            compiled[signature] = _compile(function, signature)
+        return compiled[signature](*arguments)
+
+    return call
+
+
+def _compile(function: Callable[..., Any], signature: tuple[Any, ...]) -> Callable[..., Any]:
+    name = f"{function.__name__}-{_digest(function, signature)}"
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / name)
+    try:
+        dispatcher = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+    finally:
+        numba.config.CACHE_DIR = users_folder
+    with event.install_listener("numba:compile", _Announcer()):
+        return dispatcher.compile(signature)
+
+
+def _digest(function: Callable[..., Any], signature: tuple[Any, ...]) -> str:
+    """Hash what the machine code depends on. numba itself watches only the kernel's own file."""
+    processor = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
+    digest = hashlib.sha256(f"{signature} {processor} {numba.config.CPU_FEATURES} {sys.version}".encode())
+    for source in sorted(_sources(Path(function.__code__.co_filename), set())):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _sources(file: Path, found: set[Path]) -> set[Path]:
+    """A file and all the files of qsim that it imports, directly or not."""
+    if file.is_file() and file not in found:
+        found.add(file)
+        for module, name in _IMPORT.findall(file.read_text(encoding="utf-8")):
+            stem = _PACKAGE.joinpath(*module.split("."))
+            for imported in (stem.with_suffix(".py"), stem / f"{name}.py", stem / "__init__.py"):
+                _sources(imported, found)
+    return found
+
+
+@functools.cache
+def cache_folder() -> Path:
+    """`NUMBA_CACHE_DIR`, the user's cache folder or a temporary one: the first that can be written."""
+    chosen = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir()) / "qsim"
+    user = os.getuid() if hasattr(os, "getuid") else 0
+    for folder in (chosen, Path(tempfile.gettempdir()) / f"qsim-kernels-{user}"):
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError:
+            continue
+        # A cache is code, so a folder that someone else laid out in a shared place is not trusted.
+        if folder is chosen or folder.lstat().st_uid == user:
+            return folder
+    return Path(tempfile.mkdtemp(prefix="qsim-kernels-"))
+
+
+class _Announcer(event.Listener):
+    """Explain the wait. numba raises this event only when the cache misses."""
+
+    def on_start(self, event: event.Event) -> None:
+        _announce()
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+@functools.cache
+def _announce() -> None:
+    print("qsim: compiling kernels for this machine (once; up to a minute)", file=sys.stderr, flush=True)

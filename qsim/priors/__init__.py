@@ -1,0 +1,1 @@
+"""Priors on the variance of each effect, for the one sampler."""

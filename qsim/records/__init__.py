@@ -1,0 +1,1 @@
+"""Plain values that the layers above pass to one another."""

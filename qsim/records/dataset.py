@@ -1,0 +1,103 @@
+"""What a fitter may see: covariates, responses and maps."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from qsim.errors import InputError, unknown
+
+_WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0*)?")
+
+
+def label(value: object) -> str:
+    """The one spelling of a region or group code: `01`, `1.0` and 1 all become "1"."""
+    text = str(value).strip()
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return str(int(whole[1])) if whole else text
+
+
+def encode(values: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    """The distinct labels of a column, sorted, and each row's position among them."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    labels, merged = np.unique([label(value) for value in distinct.tolist()], return_inverse=True)
+    return tuple(labels.tolist()), merged[codes]
+
+
+@dataclass(frozen=True, eq=False)
+class RegionMap:
+    """Regions and which of them touch. Geometry serves only drawing and simulation."""
+
+    names: tuple[str, ...]  # each spelt as `label` spells it
+    edges: np.ndarray  # (pairs, 2) positions in `names`, each pair once, the smaller first
+    centroids: np.ndarray | None = None  # (regions, 2)
+    outlines: tuple[tuple[np.ndarray, ...], ...] | None = None  # per region, its rings of (points, 2)
+
+
+class Covariates(Mapping[str, np.ndarray]):
+    """Columns of one length: float64 for numbers, `str` arrays for categories."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray], rows: int | None = None) -> None:
+        self._columns = dict(columns)
+        self.rows = len(next(iter(columns.values()))) if rows is None else rows
+        # Design matrices live here, so that all fits scored on these rows share them.
+        self.derived: dict[Any, Any] = {}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._columns[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def column(self, name: str) -> np.ndarray:
+        """The column that a user named, or an error that offers the nearest one."""
+        if name not in self._columns:
+            raise InputError(unknown("column", name, self))
+        return self._columns[name]
+
+    def is_categorical(self, name: str) -> bool:
+        return self.column(name).dtype.kind == "U"
+
+    def numbers(self, name: str) -> np.ndarray:
+        if self.is_categorical(name):
+            raise InputError(f"column '{name}' holds categories, such as '{self[name][0]}', not numbers")
+        return self[name]
+
+    def take(self, rows: np.ndarray) -> "Covariates":
+        """The rows at these positions."""
+        return Covariates({name: values[rows] for name, values in self.items()}, len(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows to fit or to score on, with no missing values."""
+
+    covariates: Covariates
+    responses: np.ndarray  # (rows, responses)
+    response_names: tuple[str, ...]
+    source_rows: np.ndarray  # each row's position in the input; bootstrap copies share one
+    maps: Mapping[str, RegionMap] = field(default_factory=dict)  # by column
+
+    @property
+    def rows(self) -> int:
+        return len(self.responses)
+
+    def response(self, name: str) -> np.ndarray:
+        if name not in self.response_names:
+            raise InputError(unknown("response", name, self.response_names))
+        return np.ascontiguousarray(self.responses[:, self.response_names.index(name)])
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """The rows at these positions, which may repeat."""
+        return Dataset(
+            self.covariates.take(rows),
+            self.responses[rows],
+            self.response_names,
+            self.source_rows[rows],
+            self.maps,
+        )

@@ -1,0 +1,1 @@
+"""The two small languages that users write: model formulas and arithmetic expressions."""

@@ -1,0 +1,102 @@
+"""From a formula and training data to terms, and from terms to one design matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from qsim.errors import InputError
+from qsim.records.dataset import Covariates, Dataset
+from qsim.syntax.formula import Effect
+from qsim.terms.base import Term
+from qsim.terms.field import Field
+from qsim.terms.groups import Groups
+from qsim.terms.linear import Linear
+from qsim.terms.spline import Spline, Surface
+
+MOST_SURFACE_KNOTS = 25
+
+
+@dataclass(frozen=True)
+class SplineSettings:
+    """How a method lays its knots. Counts include both ends, and a formula's `knots=` overrides them."""
+
+    knots: int = 20
+    surface_knots: int = 8
+    margin: float = 0.01  # the share of the range that is added on each side
+    difference_order: int = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """An intercept, which is coefficient 0, and then the terms in order."""
+
+    terms: tuple[Term, ...]
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Where the coefficients of each term lie, by its name."""
+        ends = np.cumsum([1, *(term.size for term in self.terms)]).tolist()
+        return {term.name: slice(ends[index], ends[index + 1]) for index, term in enumerate(self.terms)}
+
+    @property
+    def size(self) -> int:
+        return 1 + sum(term.size for term in self.terms)
+
+    def matrix(self, covariates: Covariates) -> sparse.csr_array:
+        if self not in covariates.derived:
+            intercept = sparse.csr_array(np.ones((covariates.rows, 1)))
+            bases = [term.basis(covariates) for term in self.terms]
+            covariates.derived[self] = sparse.hstack([intercept, *bases], format="csr")
+        return covariates.derived[self]
+
+
+def build_design(effects: Sequence[Effect], data: Dataset, splines: SplineSettings) -> Design:
+    """Fix knots, centres and levels on the training rows. Raises InputError, naming the term."""
+    return Design(tuple(_build_term(effect, data, splines) for effect in effects))
+
+
+def _build_term(effect: Effect, data: Dataset, splines: SplineSettings) -> Term:
+    if effect.kind == "lin":
+        return _linear(effect, data.covariates)
+    if effect.kind == "re":
+        return Groups.from_data(effect.name, effect.columns[0], effect.uses[1:], data.covariates)
+    if effect.kind == "mrf":
+        return _field(effect, data)
+    return _smooth(effect, data.covariates, splines)
+
+
+def _linear(effect: Effect, covariates: Covariates) -> Term:
+    categories = [column for column in effect.columns if covariates.is_categorical(column)]
+    numbers = tuple(column for column in effect.columns if column not in categories)
+    if len(categories) > 1:
+        raise InputError(f"{effect.name}: a product may hold one categorical column; join them into one")
+    if categories:
+        return Groups.from_data(effect.name, categories[0], numbers, covariates)
+    return Linear.from_data(effect.name, numbers, covariates)
+
+
+def _field(effect: Effect, data: Dataset) -> Field:
+    (column,) = effect.columns
+    data.covariates.column(column)
+    if column not in data.maps:
+        raise InputError(f"{effect.name} needs a map for the column '{column}' (--map {column}=FILE)")
+    term = Field(effect.name, effect.columns, data.maps[column].names, data.maps[column].edges)
+    term.locate(data.covariates)
+    return term
+
+
+def _smooth(effect: Effect, covariates: Covariates, splines: SplineSettings) -> Term:
+    for column in effect.columns:
+        if covariates.is_categorical(column):
+            raise InputError(f"{effect.name}: '{column}' holds categories, so it has no curve; use lin()")
+    knots = effect.knots or (splines.knots if effect.kind == "sm" else splines.surface_knots)
+    if effect.kind == "te" and knots > MOST_SURFACE_KNOTS:
+        raise InputError(f"{effect.name}: a surface takes at most {MOST_SURFACE_KNOTS} knots per axis")
+    axes = [
+        Spline.from_data(effect.name, column, covariates, knots, splines.margin, splines.difference_order)
+        for column in effect.columns
+    ]
+    return axes[0] if effect.kind == "sm" else Surface(effect.name, effect.columns, *axes)
