@@ -1,0 +1,1 @@
+"""Losses that boosting can minimise: each gives its start, its gradient and its risk."""
