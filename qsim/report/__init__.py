@@ -1,0 +1,1 @@
+"""Summaries, figures and HTML reports, of studies and of single fits."""

@@ -1,0 +1,97 @@
+"""The look of every figure: sized for a journal page, and readable without colour."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+PAGE_WIDTH = 7.0  # inches, as are all sizes here
+LEGEND_CHARACTERS = 115  # how many fit in one line across the page
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Their yellow is
+# too pale for thin lines, so a wine red takes its place.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#222222", "#882255")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "h")
+DASHES = ("-", "--", "-.", ":")
+GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 0.7, "linestyle": ":", "zorder": 1}
+SEQUENTIAL = "cividis"
+DIVERGING = "RdBu_r"
+
+_SETTINGS: dict[Any, Any] = {
+    "text.parse_math": False,  # a label with dollar signs stays text
+    "text.usetex": False,
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "figure.labelsize": 8,
+    "figure.titlesize": 9,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "legend.fontsize": 7.5,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "grid.color": "0.92",
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3.2,
+    "image.cmap": SEQUENTIAL,
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
+}
+
+
+def styled() -> AbstractContextManager[None]:
+    """Draw and save inside this context (it also decorates). The caller's own settings are left alone."""
+    return matplotlib.rc_context(_SETTINGS)
+
+
+def series_style(position: int) -> dict[str, Any]:
+    """Colour, marker and dashes of one series, as keywords for `plot`."""
+    return {
+        "color": COLOURS[position % len(COLOURS)],
+        "marker": MARKERS[position % len(MARKERS)],
+        "linestyle": DASHES[position // len(COLOURS) % len(DASHES)],
+    }
+
+
+def panels(
+    count: int, columns: int | None = None, height: float = 2.0, extra_height: float = 0.7, **sharing: Any
+) -> tuple[Figure, list[Axes]]:
+    """A page-wide figure of `count` panels, each `height` tall. `sharing` takes `sharex` and `sharey`."""
+    columns = min(count, columns or (2 if count == 4 else 3 if count <= 9 else 4))
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(PAGE_WIDTH, rows * height + extra_height), layout="constrained")
+    axes = list(np.ravel(figure.subplots(rows, columns, squeeze=False, **sharing)))
+    for position in range(count, len(axes)):
+        axes[position].remove()
+        axes[position - columns].tick_params(labelbottom=True)
+    return figure, axes[:count]
+
+
+def legend_above(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    """One legend for all panels, outside them, in as many columns as its labels leave room for."""
+    most = max(1, LEGEND_CHARACTERS // (max(map(len, labels)) + 7))
+    rows = math.ceil(len(labels) / most)
+    figure.legend(handles, labels, loc="outside upper center", ncols=math.ceil(len(labels) / rows))
+    figure.set_figheight(figure.get_figheight() + 0.16 * (rows - 1))
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """Label a logarithmic axis 0.1, 1, 10. Call it after the data are drawn."""
+    low, high = sorted(axis.get_view_interval())
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else tuple(range(1, 10))
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
