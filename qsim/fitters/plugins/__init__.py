@@ -1,0 +1,1 @@
+"""Users' own code: Python functions and external commands."""

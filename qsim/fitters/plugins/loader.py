@@ -1,0 +1,80 @@
+"""Load `file.py:function` or `module:function`, with a digest that changes when its code does."""
+
+import importlib
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from qsim.errors import InputError, QsimError, unknown
+from qsim.fitters.plugins.digest import code_digest
+from qsim.records.seed import fingerprint
+
+_REFERENCE = re.compile(r"(.+\.py|[^\W\d][\w.]*):([^\W\d]\w*)")
+
+
+class Plugin(NamedTuple):
+    function: Callable[..., Any]
+    digest: str
+
+
+def is_reference(text: str) -> bool:
+    return _REFERENCE.fullmatch(text) is not None
+
+
+def load(reference: str, folder: Path) -> Plugin:
+    """Import a user's function. A file, and a module too, is looked for in `folder`."""
+    found = _REFERENCE.fullmatch(reference)
+    if not found:
+        raise InputError(f"'{reference}' is not a plug-in; write it as file.py:function or module:function")
+    source, name = found.groups()
+    module = _import(source, folder.absolute())
+    functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+    if not hasattr(module, name):
+        raise InputError(f"{source}: {unknown('function', name, functions)}")
+    file = getattr(module, "__file__", None) or ""
+    return Plugin(getattr(module, name), code_digest(Path(file), name) if file.endswith(".py") else "")
+
+
+def _import(source: str, folder: Path) -> ModuleType:
+    try:
+        if source.endswith(".py"):
+            return _import_file(folder / Path(source).expanduser())
+        _make_importable(folder)
+        return importlib.import_module(source)
+    except QsimError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if Path(frame.filename).name == Path(source).name]
+        place = f"{source}, line {lines[-1]}" if lines else source
+        raise InputError(f"{place}: cannot be loaded: {type(error).__name__}: {error}") from error
+
+
+def _import_file(file: Path) -> ModuleType:
+    if not file.is_file():
+        neighbours = [neighbour.name for neighbour in file.parent.glob("*.py")]
+        raise InputError(f"{file.parent}: {unknown('plug-in file', file.name, neighbours)}")
+    # Named after its content and compiled from source, so that a notebook sees each edit at once.
+    code = file.read_bytes()
+    name = f"qsim_plugin_{fingerprint(str(file), code.hex())}"
+    if name not in sys.modules:
+        _make_importable(file.parent)
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(file)
+        try:
+            exec(compile(code, file, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _make_importable(folder: Path) -> None:
+    """Last on the path, so that a plug-in called sklearn.py can still import scikit-learn."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
