@@ -1,5 +1,6 @@
 """Opening users' files, with errors that name them."""
 
+import unicodedata
 from pathlib import Path
 
 from qsim.errors import InputError, unknown
@@ -34,3 +35,8 @@ def numbered_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, each with its number from 1."""
     stripped = (line.strip() for line in read_text(path).split("\n"))
     return [(number, line) for number, line in enumerate(stripped, start=1) if line]
+
+
+def fold(name: object) -> str:
+    """A name without what people vary by accident: letter case, spacing and the coding of accents."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())

@@ -1,0 +1,168 @@
+"""Decide whether a column holds numbers or categories, and refuse it where that is in doubt."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+
+from qsim.errors import InputError
+from qsim.readers.numbers import is_ambiguous, parse_number, parse_plain, proves
+from qsim.readers.table import ReadOptions, Table
+from qsim.readers.text import fold
+from qsim.records.dataset import label
+
+MISSING = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+LONGEST_LABEL = 500
+LARGEST_NUMBER = 1e100  # its square, summed over any table, is still finite
+FEW_LEVELS = 20
+
+_DECORATED_NUMBER = re.compile(r"[$€£(]\s?[+-]?[\d.,]+\)?|[+-]?[\d.,]+\s?[%$€£-]|[+-]?\d+[.,]\d+\s?[^\W\d]+")
+_WHOLE_WITH_COMMA = re.compile(r"(\d+),0{1,2}")
+
+
+class Columns:
+    """Typed columns of a table. What is missing is NaN among numbers, and "" among labels."""
+
+    def __init__(self, table: Table, options: ReadOptions) -> None:
+        self.table = table
+        self.options = options
+
+    def infer(self, name: str) -> np.ndarray:
+        """Numbers, unless the column is clearly text."""
+        cells = self.table.columns[name]
+        if isinstance(cells, np.ndarray) or parse_plain(cells) is not None:
+            return self.numbers(name)
+        distinct = Counter(cell for cell in self._present(name) if cell)
+        numbers = sum(_looks_numeric(cell) for cell in distinct)
+        if 2 * numbers >= len(distinct):
+            return self.numbers(name, f"; if it holds categories, say so with --categorical {name}")
+        labels = self.labels(name)
+        if len(distinct) > max(FEW_LEVELS, distinct.total() / 2):
+            raise InputError(
+                f"{self.table.source}: column '{name}' holds {len(distinct):,} different texts, such as "
+                f"'{next(iter(distinct))[:40]}'; turn them into numbers, or use --categorical {name}"
+            )
+        self._refuse_near_twins(name, labels)
+        return labels
+
+    def numbers(self, name: str, hint: str = "") -> np.ndarray:
+        cells = self.table.columns[name]
+        if name in self.table.codes and name in self.options.numeric:
+            values = np.where([bool(cell) for cell in self._present(name)], self.table.codes[name], np.nan)
+        else:
+            values = cells if isinstance(cells, np.ndarray) else self._parse(name, hint)
+        codes = (parse_number(code, ".") for code in self._missing_codes(name))
+        values = np.where(np.isin(values, [code for code in codes if code is not None]), np.nan, values)
+        if (huge := np.abs(values) > LARGEST_NUMBER).any():
+            row = int(huge.argmax())
+            raise self.table.error(
+                name, row, f"{values[row]:g} is too large to fit; correct it or leave it empty"
+            )
+        return values
+
+    def labels(self, name: str, known: Collection[str] = ()) -> np.ndarray:
+        """Each cell as `label` spells it, or as `known` does if the two differ only by accident."""
+        cells = self._present(name, keep=known)
+        spelling = _spellings(set(cells), known)
+        if name in self.table.codes and known and not set(spelling.values()).intersection(known):
+            codes = self.table.codes[name].tolist()  # a map may go by Stata's codes, not its labels
+            return np.array([cell and label(code) for cell, code in zip(cells, codes, strict=True)])
+        longest = max(spelling, key=len)
+        if len(longest) > LONGEST_LABEL:
+            raise self.table.error(name, cells.index(longest), f"a label has over {LONGEST_LABEL} characters")
+        return np.array([spelling[cell] for cell in cells])
+
+    def _missing_codes(self, name: str) -> set[str]:
+        parts = (code.rpartition("=") for code in self.options.missing)
+        return {fold(label(code)) for column, _, code in parts if column.strip() in ("", name)}
+
+    def _present(self, name: str, keep: Collection[str] = ()) -> list[str]:
+        """The column as text, with "" for every way of saying that a value is missing."""
+        cells = self.table.columns[name]
+        if isinstance(cells, np.ndarray):
+            cells = [repr(value) for value in cells.tolist()]
+        codes = self._missing_codes(name)
+        absent = {cell for cell in set(cells) if cell.lower() in MISSING}.difference(keep)
+        if codes:
+            absent.update(cell for cell in set(cells) if fold(label(cell)) in codes)
+        if codes and name in self.table.codes:
+            pairs = zip(cells, self.table.codes[name].tolist(), strict=True)
+            absent.update(cell for cell, code in pairs if label(code) in codes)
+        return ["" if cell in absent else cell for cell in cells]
+
+    def _parse(self, name: str, hint: str) -> np.ndarray:
+        cells = self._present(name)
+        decimal = self.options.decimal or self._decimal_mark(name, cells)
+        if decimal == "." and (plain := parse_plain(cells)) is not None:
+            return plain
+        parsed = {cell: parse_number(cell, decimal) if cell else np.nan for cell in dict.fromkeys(cells)}
+        for cell, number in parsed.items():
+            if number is None:
+                raise self._not_a_number(name, cells.index(cell), decimal, hint)
+        return np.array([parsed[cell] for cell in cells], dtype=float)
+
+    def _not_a_number(self, name: str, row: int, decimal: str, hint: str) -> InputError:
+        cell = str(self.table.columns[name][row])
+        if name in self.table.codes:
+            code = label(self.table.codes[name][row])
+            cause = (
+                f"the code {code} is labelled '{cell}'; drop it with --missing {name}={code}, "
+                f"or use all codes as numbers with --numeric {name}"
+            )
+        elif parse_number(cell, "," if decimal == "." else ".") is not None:
+            cause = f"'{cell}' does not have the decimal mark '{decimal}' of the other values"
+        else:
+            cause = f"'{cell[:40]}' is not a number; correct it, or list it with --missing"
+        return self.table.error(name, row, cause + hint)
+
+    @cached_property
+    def _proven_marks(self) -> set[str]:
+        texts = [cells for cells in self.table.columns.values() if isinstance(cells, list)]
+        commas = any(proves(cells, ",") for cells in texts if "," in "".join(cells))
+        return {mark for mark, seen in ((",", commas), (".", any(proves(c, ".") for c in texts))) if seen}
+
+    def _decimal_mark(self, name: str, cells: list[str]) -> str:
+        """The column's own evidence decides, and then the table's. 1.234 alone is taken as it stands."""
+        for mark in ".,":
+            if proves(cells, mark):
+                return mark
+        doubtful = next(filter(is_ambiguous, cells), None)
+        if doubtful is None:
+            return "."
+        mark = "," if "," in doubtful else "."
+        if self._proven_marks == {mark} or (mark == "." and self._proven_marks != {","}):
+            return mark
+        cause = (
+            f"the '{mark}' in '{doubtful}' may mark decimals or thousands; give --decimal . or --decimal ,"
+        )
+        raise self.table.error(name, cells.index(doubtful), cause)
+
+    def _refuse_near_twins(self, name: str, labels: np.ndarray) -> None:
+        levels, first_rows, counts = np.unique(labels, return_index=True, return_counts=True)
+        seen: dict[str, str] = {}
+        for index in np.argsort(-counts, kind="stable"):
+            level = str(levels[index])
+            twin = seen.setdefault(fold(level).rstrip("."), level)
+            if twin != level:
+                cause = f"'{level}' is elsewhere spelt '{twin}'; if they differ, use --categorical {name}"
+                raise self.table.error(name, int(first_rows[index]), cause)
+
+
+def _looks_numeric(cell: str) -> bool:
+    marks = any(parse_number(cell, mark) is not None for mark in ".,")
+    return marks or bool(_DECORATED_NUMBER.fullmatch(cell))
+
+
+def _spellings(cells: set[str], known: Collection[str]) -> dict[str, str]:
+    exact = set(known)
+    alike = Counter(map(fold, exact))
+    by_folded = {fold(name): name for name in exact if alike[fold(name)] == 1}
+    spelling = {}
+    for cell in cells:
+        whole = _WHOLE_WITH_COMMA.fullmatch(cell)
+        name = label(whole[1] if whole else unicodedata.normalize("NFC", cell))
+        spelling[cell] = name if name in exact else by_folded.get(fold(name), name)
+    return spelling

@@ -1,0 +1,138 @@
+"""From a file or a data frame to the rows that a fitter sees."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsim.errors import InputError, listing, unknown
+from qsim.readers.columns import Columns
+from qsim.readers.grids import read_delimited, read_workbook
+from qsim.readers.maps import read_map
+from qsim.readers.table import ReadOptions, Table
+from qsim.readers.text import existing_file
+from qsim.records.dataset import Covariates, Dataset, RegionMap
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
+UNREADABLE = (".sav", ".sas7bdat", ".rds", ".rda", ".rdata", ".pkl", ".feather", ".json", ".zip", ".gz")
+
+MapSource = str | os.PathLike[str] | RegionMap
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """The complete rows of a table, and what was left out."""
+
+    data: Dataset
+    rows_read: int
+    missing: Mapping[str, int]  # by column, where there are any
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.missing:
+            return []
+        dropped = self.rows_read - self.data.rows
+        return [
+            f"Dropped {dropped:,} of {self.rows_read:,} rows with missing values ({_counts(self.missing)})."
+        ]
+
+
+def read_table(source: Any, wanted: Sequence[str], options: ReadOptions) -> Table:
+    """The wanted columns of a data frame, or of a file in the format that its extension names."""
+    path = existing_file(Path(source)) if isinstance(source, str | os.PathLike) else None
+    suffix = path.suffix.lower() if path else ""
+    if suffix in UNREADABLE:
+        raise InputError(
+            f"{path}: {suffix} files cannot be read; use delimited text, Parquet, Excel or Stata"
+        )
+    if path and suffix not in (*PARQUET, ".dta"):
+        return (read_workbook if suffix in WORKBOOKS else read_delimited)(path, wanted, options)
+
+    from qsim.readers import frames  # pandas takes longer to import than a small file takes to fit
+
+    if path is None:
+        return frames.from_frame(source, wanted)
+    return (frames.read_parquet if suffix in PARQUET else frames.read_stata)(path, wanted)
+
+
+def read_dataset(
+    source: Any,
+    responses: Sequence[str],
+    covariates: Sequence[str],
+    maps: Mapping[str, MapSource] | None = None,
+    options: ReadOptions | None = None,
+    *,
+    numbers: Collection[str] = (),
+    groups: Mapping[str, Collection[str]] | None = None,
+) -> Loaded:
+    """Read these columns from a path or data frame, and drop the rows in which one is missing.
+
+    `numbers` must be numeric, `groups` are labels (with the levels already known, if any), and the
+    content of the other covariates decides. Every column with a map must match it.
+    """
+    maps, options = maps or {}, options or ReadOptions()
+    for column in (*maps, *options.categorical):
+        if column not in covariates:
+            raise InputError(
+                f"a map or category is declared for the {unknown('covariate', column, covariates)}"
+            )
+    table = read_table(source, [*responses, *covariates], options)
+    columns = Columns(table, options)
+    region_maps = {name: _region_map(given, name, columns) for name, given in maps.items()}
+    levels: dict[str, Collection[str]] = dict.fromkeys(table.categories - {*numbers, *options.numeric}, ())
+    levels |= dict.fromkeys(options.categorical, ()) | dict(groups or {})
+    levels |= {name: region_map.names for name, region_map in region_maps.items()}
+    values = {name: columns.numbers(name) for name in responses}
+    for name in covariates:
+        if name in levels:
+            values[name] = columns.labels(name, levels[name])
+        else:
+            values[name] = (
+                columns.numbers(name) if name in (*numbers, *options.numeric) else columns.infer(name)
+            )
+    kept, missing = _complete_rows(table, values)
+    for name, region_map in region_maps.items():
+        _check_regions(table, name, values[name], kept, region_map)
+    matrix = np.array([values[name][kept] for name in responses]).reshape(len(responses), len(kept)).T
+    complete = Covariates({name: values[name][kept] for name in covariates}, len(kept))
+    return Loaded(Dataset(complete, matrix, tuple(responses), kept, region_maps), table.rows, missing)
+
+
+def _region_map(given: MapSource, column: str, columns: Columns) -> RegionMap:
+    if isinstance(given, RegionMap):
+        return given
+    return read_map(os.fspath(given), codes=set(columns.labels(column).tolist()) - {""})
+
+
+def _complete_rows(table: Table, values: Mapping[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int]]:
+    incomplete = np.zeros(table.rows, dtype=bool)
+    missing = {}
+    for name, column in values.items():
+        absent = column == "" if column.dtype.kind == "U" else np.isnan(column)
+        incomplete |= absent
+        if absent.any():
+            missing[name] = int(absent.sum())
+    if incomplete.all():
+        raise InputError(f"{table.source}: all {table.rows:,} rows have a missing value ({_counts(missing)})")
+    return np.flatnonzero(~incomplete), missing
+
+
+def _counts(missing: Mapping[str, int]) -> str:
+    return listing(
+        f"{missing[name]:,} in {name}" for name in sorted(missing, key=lambda name: -missing[name])
+    )
+
+
+def _check_regions(
+    table: Table, column: str, codes: np.ndarray, kept: np.ndarray, regions: RegionMap
+) -> None:
+    strangers = kept[~np.isin(codes[kept], regions.names)]
+    if len(strangers):
+        unused = sorted(set(regions.names).difference(codes.tolist()))
+        offer = f"; its regions without data are {listing(unused)}" if unused else ""
+        cause = f"the map has no region {listing(dict.fromkeys(codes[strangers].tolist()), 20)}"
+        raise table.error(column, int(strangers[0]), f"{cause} ({len(strangers):,} rows in all){offer}")

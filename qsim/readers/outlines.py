@@ -1,0 +1,166 @@
+"""Maps that come as polygons: BayesX boundary files, shapefiles and GeoJSON."""
+
+import json
+import re
+import struct
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsim.errors import InputError, listing, unknown
+from qsim.readers.neighbours import map_from_rings
+from qsim.readers.text import fold, numbered_lines, read_text
+from qsim.records.dataset import RegionMap, label
+
+_POLYGON_HEAD = re.compile(r'"(.*)"\s*,\s*(\d{1,9})')
+_ENCLAVE = re.compile(r'is\.in\s*,\s*"(.*)"')
+
+
+class _Feature(NamedTuple):
+    attributes: Mapping[str, Any]
+    rings: list[np.ndarray]
+
+
+def read_outlines(path: Path, attribute: str | None, codes: Collection[str]) -> RegionMap:
+    if path.suffix.lower() == ".bnd":
+        rings = _read_boundaries(path)
+    else:
+        features = _read_shapefile(path) if path.suffix.lower() == ".shp" else _read_geojson(path)
+        rings = {}
+        for name, feature in zip(_region_names(path, features, attribute, codes), features, strict=True):
+            rings.setdefault(name, []).extend(feature.rings)
+    if not rings:
+        raise InputError(f"{path} holds no regions")
+    for name, outline in rings.items():
+        if not outline or not all(len(ring) >= 3 and np.isfinite(ring).all() for ring in outline):
+            raise InputError(f"{path}: region {name} has no valid polygon")
+    return map_from_rings(rings)
+
+
+def _read_boundaries(path: Path) -> dict[str, list[np.ndarray]]:
+    """Each polygon is `"name",points`, perhaps `is.in,"other"`, and then a line `x,y` for each point."""
+    rings: dict[str, list[np.ndarray]] = {}
+    enclaves = []
+    lines = numbered_lines(path)
+    at = 0
+    while at < len(lines):
+        number, line = lines[at]
+        head = _POLYGON_HEAD.fullmatch(line)
+        if not head:
+            raise InputError(f"{path}, line {number}: expected \"name\",points but found '{line[:40]}'")
+        enclave = _ENCLAVE.fullmatch(lines[at + 1][1]) if at + 1 < len(lines) else None
+        first = at + 1 + bool(enclave)
+        at = first + int(head[2])
+        if at > len(lines):
+            raise InputError(f"{path}: the file ends inside the polygon that starts on line {number}")
+        ring = np.array([_point(path, *numbered) for numbered in lines[first:at]])
+        rings.setdefault(label(head[1]), []).append(ring)
+        if enclave:
+            enclaves.append((number, label(enclave[1]), ring))
+    for number, host, ring in enclaves:
+        if host not in rings:
+            raise InputError(f"{path}, line {number + 1}: {unknown('region', host, rings)}")
+        rings[host].append(ring)  # the enclave is a hole in its host, and so they share a border
+    return rings
+
+
+def _point(path: Path, number: int, line: str) -> tuple[float, float]:
+    try:
+        x, y = map(float, line.split(","))
+    except ValueError:
+        raise InputError(f"{path}, line {number}: expected a point x,y but found '{line[:40]}'") from None
+    return x, y
+
+
+def _read_shapefile(path: Path) -> list[_Feature]:
+    import shapefile
+
+    beside = {file.suffix.lower(): file for file in path.parent.iterdir() if file.stem == path.stem}
+    if ".dbf" not in beside:
+        raise InputError(f"{path}: the regions' names are in {path.stem}.dbf, which is not beside it")
+    encoding = read_text(beside[".cpg"]).strip() if ".cpg" in beside else "utf-8"
+    try:
+        with ExitStack() as stack:
+            files = {part: stack.enter_context(beside[f".{part}"].open("rb")) for part in ("shp", "dbf")}
+            reader = shapefile.Reader(**files, encoding=encoding or "utf-8", encodingErrors="replace")
+            if "POLYGON" not in reader.shapeTypeName:
+                raise InputError(f"{path} holds shapes of type {reader.shapeTypeName}; a map needs polygons")
+            return [_Feature(item.record.as_dict(), _parts(item.shape)) for item in reader.iterShapeRecords()]
+    except (shapefile.ShapefileException, struct.error, LookupError) as error:
+        raise InputError(f"{path} cannot be read as a shapefile: {error}") from None
+
+
+def _parts(shape: Any) -> list[np.ndarray]:
+    return np.split(np.array(shape.points, dtype=float)[:, :2], shape.parts[1:]) if shape.points else []
+
+
+def _read_geojson(path: Path) -> list[_Feature]:
+    text = read_text(path)
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be GeoJSON") from None
+    if not (isinstance(document, dict) and isinstance(document.get("features"), list)):
+        raise InputError(f"{path} is not a GeoJSON FeatureCollection")
+    return [_feature(path, number, item) for number, item in enumerate(document["features"], start=1)]
+
+
+def _feature(path: Path, number: int, item: Any) -> _Feature:
+    try:
+        identity = {"id": item["id"]} if "id" in item else {}
+        return _Feature(identity | (item.get("properties") or {}), list(_rings(item["geometry"])))
+    except (TypeError, LookupError, ValueError, AttributeError):
+        raise InputError(f"{path}: feature {number} is not a valid Polygon or MultiPolygon") from None
+
+
+def _rings(geometry: Mapping[str, Any]) -> Iterator[np.ndarray]:
+    if geometry["type"] == "GeometryCollection":
+        for part in geometry["geometries"]:
+            yield from _rings(part) if "Polygon" in part["type"] else ()
+        return
+    points = geometry["coordinates"]
+    for polygon in {"Polygon": [points], "MultiPolygon": points}[geometry["type"]]:
+        yield from (np.array([(x, y) for x, y, *_ in ring], dtype=float) for ring in polygon)
+
+
+def _region_names(
+    path: Path, features: list[_Feature], attribute: str | None, codes: Collection[str]
+) -> list[str]:
+    """The values of the chosen attribute, or else of the only one that best matches the data's codes."""
+    keys = dict.fromkeys(key for feature in features for key in feature.attributes)
+    values = {key: [_name(feature.attributes.get(key)) for feature in features] for key in keys}
+    if not values:
+        raise InputError(f"{path} has no attribute that names its regions")
+    if attribute is None:
+        attribute = _matching_attribute(path, values, codes)
+    if attribute not in values:
+        raise InputError(f"{path}: {unknown('attribute', attribute, values)}")
+    if "" in values[attribute]:
+        raise InputError(f"{path}: feature {values[attribute].index('') + 1} has no '{attribute}'")
+    return values[attribute]
+
+
+def _name(value: object) -> str:
+    return "" if value is None else label(value)
+
+
+def _matching_attribute(path: Path, values: Mapping[str, list[str]], codes: Collection[str]) -> str:
+    wanted = set(map(fold, codes))
+    folded = {key: tuple(map(fold, names)) for key, names in values.items()}
+    matches = {key: len(wanted.intersection(names)) for key, names in folded.items()}
+    best = [key for key in values if matches[key] == max(matches.values())]
+    if len({folded[key] for key in best}) == 1:
+        return best[0]
+    examples = listing((f"{key} (such as {values[key][0]})" for key in best), 20)
+    cause = (
+        f"no attribute holds the data's codes, such as {min(codes)}" if codes and not matches[best[0]] else ""
+    )
+    raise InputError(
+        f"{path}: {cause or 'several attributes could name the regions'}; "
+        f"write {path.name}#ATTRIBUTE to choose from {examples}"
+    )

@@ -1,0 +1,65 @@
+"""The cells of the wanted columns, before they are taken for numbers or categories."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from qsim.errors import InputError, unknown
+from qsim.readers.text import fold
+
+Cells = np.ndarray | list[str]  # float64 with NaN for what is missing, or text
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a file cannot say of itself."""
+
+    categorical: tuple[str, ...] = ()  # columns that are categories, whatever they hold
+    numeric: tuple[str, ...] = ()  # columns that are numbers, whatever labels they have
+    missing: tuple[str, ...] = ()  # further codes for a missing value, as CODE or COLUMN=CODE
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"decimal must be '.' or ',', not '{self.decimal}'")
+        if both := set(self.categorical) & set(self.numeric):
+            raise InputError(f"column '{min(both)}' is declared both categorical and numeric")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    source: str  # the file, for messages
+    columns: Mapping[str, Cells]  # under the names that were asked for
+    rows: int
+    lines: Sequence[int] | None = None  # where each row stands in a text file or sheet
+    codes: Mapping[str, np.ndarray] = field(default_factory=dict)  # the numbers behind Stata's labels
+    categories: frozenset[str] = frozenset()  # columns that the file itself declares as categories
+
+    def error(self, column: str, row: int, cause: str) -> InputError:
+        place = f"row {row} (from 0)" if self.lines is None else f"line {self.lines[row]}"
+        return InputError(f"{self.source}, {place}, column '{column}': {cause}")
+
+
+def locate_columns(source: str, header: Sequence[object], wanted: Sequence[str]) -> dict[str, int]:
+    """The position of each wanted column. An exact name wins over one that differs in case or spacing."""
+    names = [str(name).strip() for name in header]
+    by_folded: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        by_folded.setdefault(fold(name), []).append(position)
+    found: dict[int, str] = {}
+    for column in wanted:
+        alike = by_folded.get(fold(column), [])
+        matches = [position for position in alike if names[position] == column] or alike
+        if not matches:
+            raise InputError(f"{source}: {unknown('column', column, filter(None, names))}")
+        if len(matches) > 1:
+            raise InputError(f"{source}: columns {matches[0] + 1} and {matches[1] + 1} are both '{column}'")
+        if matches[0] in found:
+            raise InputError(
+                f"{source}: '{found[matches[0]]}' and '{column}' are one column; spell it one way"
+            )
+        found[matches[0]] = column
+    return {column: position for position, column in found.items()}
