@@ -1,0 +1,35 @@
+"""Checks of quantile predictions that need no truth."""
+
+import numpy as np
+
+
+def check_loss(response: np.ndarray, quantile: np.ndarray, tau: float) -> np.ndarray:
+    """The check loss of each row."""
+    residual = response - quantile
+    return residual * (tau - (residual < 0))
+
+
+def crossings(quantiles: np.ndarray) -> np.ndarray:
+    """Where each of the ascending (levels, rows) quantiles, from the second on, lies below the previous."""
+    return quantiles[1:] < quantiles[:-1]
+
+
+def quantile_bins(values: np.ndarray, bins: int = 3) -> tuple[np.ndarray, np.ndarray]:
+    """Edges at type 7 quantiles, and the bin of each row.
+
+    Bins are closed on the right, and the first holds its left edge too. Ties merge bins, so that none is
+    empty. A value that fills the first bin alone, such as the 0 of a dummy, gives it two equal edges.
+    """
+    ends = np.unique(np.quantile(values, np.arange(1, bins + 1) / bins))
+    if len(ends) == 1 and values.min() < ends[0]:
+        ends = np.array([values[values < ends[0]].max(), ends[0]])
+    filled, bin_of_row = np.unique(np.searchsorted(ends, values), return_inverse=True)
+    return np.r_[values.min(), ends[filled]], bin_of_row
+
+
+def count_below(
+    response: np.ndarray, quantile: np.ndarray, bin_of_row: np.ndarray, bins: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each bin, its responses strictly below their quantile, and its rows."""
+    counts = np.bincount(2 * bin_of_row + (response < quantile), minlength=2 * bins).reshape(bins, 2)
+    return counts[:, 1], counts.sum(axis=1)

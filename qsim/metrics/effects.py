@@ -1,0 +1,139 @@
+"""Metrics of single effects: selection, curves and slopes."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from qsim.records.fit import Estimate, Model, Selection
+from qsim.records.truth import Target, Truth
+
+Row = dict[str, Any]
+
+_CURVE_METRICS = ("mse", "bias", "coverage")
+_SLOPE_COLUMNS = ("slope", "slope_sd", "slope_lower", "slope_upper")
+
+
+def curve_metrics(curve: Estimate, truth: np.ndarray) -> Row:
+    """Compare two centred curves.
+
+    Their mean difference is zero, so the bias is the error along the true curve: `mean(error * truth) /
+    sd(truth)`. A fit of 0.8 times the truth has a bias of -0.2 sd(truth). A flat truth has no direction.
+    """
+    error = curve.estimate - truth
+    points = len(truth)
+    size = math.sqrt(truth @ truth / points)
+    row = {
+        "mse": float(error @ error) / points,
+        "bias": float(error @ truth) / points / size if size else None,
+    }
+    if curve.lower is not None and curve.upper is not None:
+        row["coverage"] = np.count_nonzero((curve.lower <= truth) & (truth <= curve.upper)) / points
+    return row
+
+
+def estimate_rows(
+    model: Model,
+    target: Target,
+    truth: Truth | None,
+    grids: Mapping[str, np.ndarray],
+    coefficients: Collection[str],
+) -> list[Row]:
+    """A row for each covariate and parameter that has a curve or a slope."""
+    rows: dict[tuple[str, str | None], Row] = {}
+    for column, values in grids.items():
+        for parameter, curve, comparable in _curves(model, column, values):
+            row = rows[column, parameter] = {"estimate": _single(curve.estimate), "sd": _single(curve.sd)}
+            true_curve = truth.main_effect(_of(target, parameter), column) if truth and comparable else None
+            if true_curve is not None:
+                row |= curve_metrics(curve, true_curve)
+    for parameter, effect, slope, comparable in _slopes(model):
+        column = effect.removeprefix("lin(").removesuffix(")")
+        row = rows.setdefault((column, parameter), {})
+        parts = zip(_SLOPE_COLUMNS, slope, strict=True)
+        row |= {name: float(part[0]) for name, part in parts if part is not None}
+        if truth and comparable and column in coefficients:
+            row["slope_truth"] = truth.slope(_of(target, parameter), column)
+    return [row | {"covariate": column, "parameter": parameter} for (column, parameter), row in rows.items()]
+
+
+def _curves(model: Model, column: str, values: np.ndarray) -> Iterator[tuple[str | None, Estimate, bool]]:
+    """Each parameter's curve, and whether a truth can be on its scale: the quantile's, or a beta model's."""
+    if (curve := model.main_effect(column, values)) is not None:
+        yield None, curve, True
+    if hasattr(model, "parameter_effects"):
+        curves = model.parameter_effects(column, values)
+        yield from ((parameter, curve, "precision" in curves) for parameter, curve in curves.items())
+
+
+def _slopes(model: Model) -> Iterator[tuple[str | None, str, Estimate, bool]]:
+    yield from ((None, effect, slope, True) for effect, slope in model.slopes().items())
+    if hasattr(model, "parameter_slopes"):
+        parameters = model.parameter_slopes()
+        for parameter, slopes in parameters.items():
+            yield from ((parameter, *named, "precision" in parameters) for named in slopes.items())
+
+
+def _of(target: Target, parameter: str | None) -> Target:
+    return target._replace(parameter=parameter) if parameter else target
+
+
+def _single(values: np.ndarray | None) -> np.ndarray | None:
+    return None if values is None else np.asarray(values, dtype=np.float32)
+
+
+def effect_rows(
+    selections: Sequence[Selection],
+    target: Target,
+    truth: Truth | None,
+    covariate_of: Mapping[str, str | None],
+    estimates: list[Row],
+) -> list[Row]:
+    """A row for each effect. `lin(x)` and `sm(x)` both carry the metrics of the whole curve of x."""
+    rows = [selection._asdict() for selection in selections]
+    if estimates and not rows:
+        rows = [{"effect": effect, "parameter": None} for effect in covariate_of]
+    curves = {(row["covariate"], row["parameter"]): row for row in estimates}
+    for row in rows:
+        row["covariate"] = covariate_of.get(row["effect"])
+        curve = curves.get((row["covariate"], row["parameter"]), {})
+        row |= {name: curve.get(name) for name in _CURVE_METRICS}
+        row["informative"] = (
+            truth.informative(_of(target, row["parameter"]), row["effect"]) if truth else None
+        )
+    return rows
+
+
+def selection_rates(effects: list[Row]) -> Row:
+    decided = [(row["informative"], bool(row["selected"])) for row in effects if "selected" in row]
+    if not decided:
+        return {}
+    return {
+        "accuracy": _mean(chosen == wanted for wanted, chosen in decided if wanted is not None),
+        "sensitivity": _mean(chosen for wanted, chosen in decided if wanted),
+        "specificity": _mean(not chosen for wanted, chosen in decided if wanted is False),
+        "n_selected": sum(chosen for _, chosen in decided),
+    }
+
+
+def average_effects(estimates: list[Row]) -> Row:
+    """Means over the curves and over the slopes of one fit."""
+    if not estimates:
+        return {}
+    row = {f"effect_{name}": _mean(curve.get(name) for curve in estimates) for name in _CURVE_METRICS}
+    slopes = [slope for slope in estimates if slope.get("slope_truth") is not None]
+    errors = [slope["slope"] - slope["slope_truth"] for slope in slopes]
+    bounded = [slope for slope in slopes if "slope_lower" in slope]
+    return row | {
+        "coefficient_bias": _mean(errors),
+        "coefficient_rmse": math.hypot(*errors) / math.sqrt(len(errors)) if errors else None,
+        "coefficient_coverage": _mean(
+            slope["slope_lower"] <= slope["slope_truth"] <= slope["slope_upper"] for slope in bounded
+        ),
+    }
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None

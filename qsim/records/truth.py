@@ -1,0 +1,48 @@
+"""What a study knows about its data, and a fitter never sees."""
+
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from qsim.records.dataset import Covariates, Dataset
+from qsim.records.seed import Seed
+
+
+class Grid(NamedTuple):
+    """The values of one covariate at which a scenario compares and stores curves."""
+
+    kind: Literal["curve", "levels", "map"]
+    values: np.ndarray  # numbers for a curve, otherwise labels
+
+
+class Target(NamedTuple):
+    """What a fit estimates: a quantile of a response, or a parameter of its beta law on the link scale."""
+
+    response: str
+    tau: float
+    parameter: str | None = None
+
+
+class Truth(Protocol):
+    """The truth of one scenario. A method answers None for what is not known."""
+
+    def quantile(self, target: Target, covariates: Covariates) -> np.ndarray | None:
+        """The conditional quantile of each row."""
+
+    def main_effect(self, target: Target, column: str) -> np.ndarray | None:
+        """The target averaged over the other covariates, on the column's grid and centred over it."""
+
+    def slope(self, target: Target, column: str) -> float | None:
+        """The least-squares slope of a main effect."""
+
+    def informative(self, target: Target, effect: str) -> bool | None:
+        """Whether a method should select the effect of this name."""
+
+
+class Sample(NamedTuple):
+    """One replication of one scenario."""
+
+    train: Dataset
+    test: Dataset
+    truth: Truth | None
+    seed: Seed
