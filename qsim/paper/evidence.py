@@ -1,0 +1,144 @@
+"""How a published claim meets simulated numbers.
+
+A quantity is a series with one value per replication. Replications are independent, and within one the
+methods and taus share their data, so sums and differences of such series are paired.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from qsim.report.outcomes import Outcomes
+from qsim.report.statistics import group_numbers, numbers_of
+
+REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
+FEWEST_REPLICATIONS = 5
+
+
+class Interval(NamedTuple):
+    """A mean over replications, with its 95% t interval."""
+
+    estimate: float
+    mcse: float
+    lower: float
+    upper: float
+    replications: int
+
+    @classmethod
+    def of(cls, quantity: pd.Series) -> "Interval":
+        values = quantity[np.isfinite(quantity)]
+        estimate, error = float(values.mean()), float(values.sem())
+        half = stdtrit(len(values) - 1, 0.975) * error if len(values) >= FEWEST_REPLICATIONS else math.inf
+        return cls(estimate, error, estimate - half, estimate + half, len(values))
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """That a quantity lies strictly between `above` and `below`, in each of some places."""
+
+    text: str
+    places: Mapping[str, pd.Series]
+    above: float = -math.inf
+    below: float = math.inf
+
+    @cached_property
+    def intervals(self) -> dict[str, Interval]:
+        return {place: Interval.of(quantity) for place, quantity in self.places.items()}
+
+    @property
+    def rule(self) -> str:
+        bounds = (("above", self.above), ("below", self.below))
+        return " and ".join(f"{side} {bound:.3g}" for side, bound in bounds if math.isfinite(bound))
+
+    def judge(self, interval: Interval) -> str:
+        if self.above < interval.lower and interval.upper < self.below:
+            return REPRODUCED
+        if interval.upper <= self.above or self.below <= interval.lower:
+            return NOT_REPRODUCED
+        return INCONCLUSIVE
+
+    @property
+    def verdicts(self) -> list[str]:
+        return [self.judge(interval) for interval in self.intervals.values()]
+
+    @property
+    def weakest(self) -> str:
+        """The place with the worst verdict, and among those the estimate least inside the range."""
+
+        def support(place: str) -> tuple[int, float]:
+            interval = self.intervals[place]
+            rank = (NOT_REPRODUCED, INCONCLUSIVE, REPRODUCED).index(self.judge(interval))
+            return rank, min(interval.estimate - self.above, self.below - interval.estimate)
+
+        return min(self.intervals, key=support)
+
+
+def overall(verdicts: list[str]) -> str:
+    """One contradiction sinks a finding, and it stands only if every part does."""
+    if NOT_REPRODUCED in verdicts:
+        return NOT_REPRODUCED
+    return REPRODUCED if set(verdicts) == {REPRODUCED} else INCONCLUSIVE
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some of a study's fits, with their effects."""
+
+    fits: pd.DataFrame
+    effects: pd.DataFrame
+
+    @classmethod
+    def of(cls, outcomes: Outcomes) -> "Rows":
+        return cls(outcomes.fits, outcomes.read("effects", ["effect", "selected", "inclusion"]))
+
+    def where(self, **keys: Any) -> "Rows":
+        """The rows whose keys have these values, or one of a tuple of values."""
+
+        def matching(frame: pd.DataFrame) -> pd.DataFrame:
+            for key, values in keys.items():
+                frame = frame[frame[key].isin(values if isinstance(values, tuple) else [values])]
+            return frame
+
+        return Rows(matching(self.fits), matching(self.effects))
+
+    def mean(self, metric: str) -> pd.Series:
+        """Per replication, the mean of a metric over these cells."""
+        return _by_replication(self.fits, metric).mean(axis=1)
+
+    def effect_mean(self, metric: str, effects: tuple[str, ...]) -> pd.Series:
+        return _by_replication(self.effects[self.effects["effect"].isin(effects)], metric).mean(axis=1)
+
+    def log_sd(self, metric: str) -> pd.Series:
+        """Jackknife pseudo-values of the log sd over replications, averaged over these cells."""
+        values = _by_replication(self.fits, metric)
+        count = len(values)
+        if count < FEWEST_REPLICATIONS:
+            return pd.Series(dtype=float)
+        squares = (values - values.mean()) ** 2
+        left_out = (squares.sum() - squares * count / (count - 1)) / (count - 2)
+        return (count * np.log(values.var()) - (count - 1) * np.log(left_out)).mean(axis=1) / 2
+
+
+def _by_replication(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Replications by cells. A replication that lacks a cell is left out, as its mean would differ."""
+    cell = group_numbers(
+        frame, [key for key in ("scenario_id", "method_id", "tau", "effect") if key in frame]
+    )
+    values = pd.Series(numbers_of(frame[metric]), index=[frame["replication"].to_numpy(), cell])
+    return values.unstack().dropna()
+
+
+def size(quantity: pd.Series) -> pd.Series:
+    """The quantity with its mean made positive, for claims that name no direction."""
+    return -quantity if quantity.mean() < 0 else quantity
+
+
+def log_mean(quantity: pd.Series) -> pd.Series:
+    """Values whose mean is the log of the quantity's mean, and whose spread gives its error."""
+    return np.log(quantity.mean()) + quantity / quantity.mean() - 1

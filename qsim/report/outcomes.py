@@ -1,0 +1,178 @@
+"""A study's stored results, as the frames that summaries and figures start from."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qsim.errors import InputError, listing, unknown
+from qsim.report.statistics import Keys, centred_loss, numbers_of
+from qsim.storage import Results, read
+from qsim.storage.manifest import Entry
+
+MOST_RHAT = 1.1
+
+Source = str | Path | Results
+Conditions = Mapping[str, Any] | Iterable[tuple[str, Any]]
+
+_TRUTH_WORDS = {"true": "yes", "false": "no"}
+
+
+def spell(value: Any) -> str:
+    """A key's value, as a config would have it."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def _is_same(value: Any, wanted: Any) -> bool:
+    if isinstance(value, str):
+        return value == spell(wanted)
+    text = spell(wanted).lower()
+    try:
+        return float(text) == value
+    except ValueError:
+        return spell(value) == _TRUTH_WORDS.get(text, text)
+
+
+def _labels(entries: Sequence[Entry]) -> dict[str, str]:
+    """Name each grid point by the axes that tell it from its namesakes."""
+
+    def label(entry: Entry) -> str:
+        namesakes = [other for other in entries if other.name == entry.name]
+        varying = [
+            f"{axis}={spell(value)}"
+            for axis, value in entry.keys.items()
+            if any(other.keys.get(axis) != value for other in namesakes)
+        ]
+        return ", ".join([entry.name, *varying])
+
+    return {entry.id: label(entry) for entry in entries}
+
+
+def _grid(entries: Sequence[Entry], kind: str, axes: Sequence[str]) -> pd.DataFrame:
+    """One row per grid point. Its columns are categories, which sort in the config's order."""
+    columns = {f"{kind}_id": [entry.id for entry in entries], kind: [entry.name for entry in entries]}
+    columns |= {axis: [entry.keys.get(axis) for entry in entries] for axis in axes}
+    return pd.DataFrame({name: in_order(pd.Series(values, dtype=object)) for name, values in columns.items()})
+
+
+def in_order(column: pd.Series) -> pd.Categorical:
+    """Categories that sort as they first occur, so that x2 comes before x10."""
+    codes, values = pd.factorize(column)
+    return pd.Categorical.from_codes(codes, pd.Index(list(values)))
+
+
+class Outcomes:
+    """The rows that `only` keeps. The reference method is compared with even where `only` drops it."""
+
+    def __init__(
+        self, source: Source, only: Conditions | None = None, reference: str | Conditions | None = None
+    ) -> None:
+        self.results = results = source if isinstance(source, Results) else read(Path(source))
+        manifest = results.manifest
+        self.scenario_labels = _labels(manifest.scenarios)
+        self.method_labels = _labels(manifest.methods)
+        self.scenarios = _grid(manifest.scenarios, "scenario", results.scenario_axes)
+        self.methods = _grid(manifest.methods, "method", results.method_axes)
+        self._only = _grouped(only)
+        self.reference = self._find_reference(reference)
+
+    @cached_property
+    def keys(self) -> Keys:
+        within = ("tau", "response") if self.all_fits["response"].notna().any() else ("tau",)
+        return Keys(tuple(self.scenarios.columns[1:]), tuple(self.methods.columns[1:]), within)
+
+    @cached_property
+    def all_fits(self) -> pd.DataFrame:
+        fits = self.read("fits", self.results.columns("fits"))
+        if fits.empty:
+            raise InputError(f"{self.results.folder} holds no finished fit yet")
+        by_id = Keys(("scenario_id",), ("method_id",), ("tau", "response"))
+        return fits.assign(
+            centred_loss=centred_loss(fits, by_id, self.is_reference(fits)), unconverged=_unconverged(fits)
+        )
+
+    @cached_property
+    def fits(self) -> pd.DataFrame:
+        fits = self.keep(self.all_fits)
+        if fits.empty:
+            raise InputError(f"no fit has all of: {listing(self._only)}, as given to --only")
+        return fits
+
+    def is_reference(self, frame: pd.DataFrame) -> np.ndarray:
+        return (frame["method_id"] == self.reference).to_numpy()
+
+    def has(self, metric: str) -> bool:
+        return metric in self.fits and bool(self.fits[metric].notna().any())
+
+    def read(
+        self, table: str, columns: Sequence[str], where: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        """Some columns of a stored table, with all its keys. `keep` applies `only` to it."""
+        from_grids = {*self.scenarios.columns[1:], *self.methods.columns[1:]}
+        wanted = dict.fromkeys(["scenario_id", "method_id", "replication", "tau", "response", *columns])
+        stored = self.results.table(table, [name for name in wanted if name not in from_grids], where)
+        frame = stored.to_pandas(strings_to_categorical=True)
+        for grid in (self.scenarios, self.methods):
+            ids = grid.iloc[:, 0]
+            rows = frame[ids.name].cat.set_categories(ids.cat.categories).cat.codes.to_numpy()
+            frame = frame.assign(**{name: column.array.take(rows) for name, column in grid.items()})
+        return frame
+
+    def keep(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Apply `only`: a row must have one of the values given for each key."""
+        for key, values in self._only.items():
+            if key not in (*self.keys.cell, "replication"):
+                raise InputError(f"--only: {unknown('key', key, [*self.keys.cell, 'replication'])}")
+            frame = frame[frame[key].isin(_matching(self.all_fits[key], values))]
+        return frame
+
+    def _find_reference(self, given: str | Conditions | None) -> str:
+        wanted = given or self.results.config.get("reference") or {}
+        methods = self.methods
+        for key, values in _grouped({"method": wanted} if isinstance(wanted, str) else wanted).items():
+            if key not in methods.columns[1:]:
+                if not given:
+                    continue  # a config may spell out an option that is no axis
+                raise InputError(f"--reference: {unknown('key', key, methods.columns[1:])}")
+            methods = methods[methods[key].isin(_matching(methods[key], values, strict=bool(given)))]
+        if given and len(methods) > 1:
+            names = "; ".join(self.method_labels[name] for name in methods["method_id"])
+            raise InputError(f"--reference fits several methods, so add KEY=VALUE: {names}")
+        return (methods if len(methods) else self.methods)["method_id"].iloc[0]
+
+    def leading_methods(self, most: int = 4) -> list[str]:
+        """The ids of the methods to draw in detail: all if they are few, else one grid point of each."""
+        present = self.methods[self.methods["method_id"].isin(self.fits["method_id"].unique())]
+        if len(present) > most:
+            reference_first = present.iloc[np.argsort(~self.is_reference(present), kind="stable")]
+            present = reference_first.drop_duplicates("method").sort_index()
+        return list(present["method_id"])
+
+
+def _grouped(conditions: Conditions | None) -> dict[str, list[Any]]:
+    grouped: dict[str, list[Any]] = {}
+    for key, value in conditions.items() if isinstance(conditions, Mapping) else conditions or ():
+        grouped.setdefault(key, []).extend(value if isinstance(value, list | tuple | range) else [value])
+    return grouped
+
+
+def _matching(column: pd.Series, wanted: Sequence[Any], strict: bool = True) -> list[Any]:
+    """The values of a key that the user means, who may have typed them as text."""
+    present = column.dropna().unique().tolist()
+    found = []
+    for one in wanted:
+        matches = [value for value in present if _is_same(value, one)]
+        if strict and not matches:
+            raise InputError(unknown(str(column.name), spell(one), map(spell, present)))
+        found += matches
+    return found
+
+
+def _unconverged(fits: pd.DataFrame) -> np.ndarray:
+    """Chains whose halves disagree. A fit that has no chain is not counted."""
+    return numbers_of(fits["rhat_max"]) > MOST_RHAT if "rhat_max" in fits else np.zeros(len(fits), bool)
