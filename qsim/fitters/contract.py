@@ -1,14 +1,14 @@
 """What a fitting method is given, and what it promises."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from qsim.errors import InputError, unknown
-from qsim.records.dataset import Dataset
+from qsim.records.dataset import Covariates, Dataset
 from qsim.records.fit import Failure, Fit, Setting
 from qsim.records.seed import Seed
 from qsim.syntax.formula import Formula
@@ -51,6 +51,7 @@ class Problem:
     formula: Formula
     seed: Seed
     progress: Callable[[float], None] = _ignore_progress  # told the share of the work that is done
+    targets: Covariates | None = None  # the rows that the fits will be asked to predict, where known
 
     @property
     def response(self) -> str:
@@ -100,12 +101,7 @@ def _split_responses(problem: Problem) -> list[Problem]:
     if len(formula.responses) == 1:
         return [problem]
     return [
-        Problem(
-            problem.data,
-            Formula((response,), formula.effects, formula.text),
-            problem.seed.child(response),
-            problem.progress,
-        )
+        replace(problem, formula=replace(formula, responses=(response,)), seed=problem.seed.child(response))
         for response in formula.responses
     ]
 

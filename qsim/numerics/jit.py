@@ -1,7 +1,8 @@
-"""The two decorators that compile qsim's kernels, and the disk cache behind them."""
+"""The decorators that compile qsim's kernels, and the disk cache behind them."""
 
 import functools
 import hashlib
+import inspect
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ import llvmlite.binding
 import numba
 import platformdirs
 from numba.core import event
+from numba.extending import overload
 
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from qsim\.([\w.]+) import (\w+)", re.MULTILINE)
@@ -33,6 +35,24 @@ def step(function: Callable[..., Any]) -> Callable[..., Any]:
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """A `step` so short that it must vanish into its caller."""
     return numba.njit(function, _nrt=False, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+def implements(stub: Callable[..., Any], record: type) -> Callable[..., Any]:
+    """Make a function the body of `stub` in compiled code, where its first argument is a `record`.
+
+    This is how a kernel takes a prior or a family: as a NamedTuple. A compiled function in its place
+    would defeat the disk cache.
+    """
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def choose(first: Any, *others: Any) -> Any:
+            return function if getattr(first, "instance_class", None) is record else None
+
+        overload(stub, jit_options={"_nrt": False, **_OPTIONS}, strict=False)(choose)
+        return function
+
+    return register
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,20 +88,24 @@ def _digest(function: Callable[..., Any], signature: tuple[Any, ...]) -> str:
     """Hash what the machine code depends on. numba itself watches only the kernel's own file."""
     processor = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
     digest = hashlib.sha256(f"{signature} {processor} {numba.config.CPU_FEATURES} {sys.version}".encode())
-    for source in sorted(_sources(Path(function.__code__.co_filename), set())):
+    # A NamedTuple argument may bring code of its own, as a prior does.
+    records = [kind.instance_class for kind in signature if isinstance(kind, numba.types.BaseNamedTuple)]
+    sources: set[Path] = set()
+    for owner in (function, *records):
+        _collect_sources(Path(inspect.getfile(owner)), sources)
+    for source in sorted(sources):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def _sources(file: Path, found: set[Path]) -> set[Path]:
-    """A file and all the files of qsim that it imports, directly or not."""
+def _collect_sources(file: Path, found: set[Path]) -> None:
+    """Add a file and all the files of qsim that it imports, directly or not."""
     if file.is_file() and file not in found:
         found.add(file)
         for module, name in _IMPORT.findall(file.read_text(encoding="utf-8")):
             stem = _PACKAGE.joinpath(*module.split("."))
             for imported in (stem.with_suffix(".py"), stem / f"{name}.py", stem / "__init__.py"):
-                _sources(imported, found)
-    return found
+                _collect_sources(imported, found)
 
 
 @functools.cache

@@ -1,0 +1,104 @@
+"""Logarithms and exponentials of lanes. LLVM would call the C library once for each lane."""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from qsim.numerics.jit import inline
+from qsim.numerics.lanes import SINGLE, WIDTH, Lanes, maximum, minimum, nearest_integer
+
+_LOG_2 = math.log(2)
+_LOG_2_HEAD = 0.693145751953125  # short enough that its product with any exponent is exact
+_LOG_2_TAIL = 1.42860682030941723212e-6
+_LARGEST_EXPONENT = 708.0
+
+# Taylor coefficients, the highest power first.
+_ARTANH = tuple(2 / power for power in range(19, 0, -2))
+_SHORT_ARTANH = _ARTANH[-4:]
+_EXP = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+
+
+@inline
+def polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
+    """Horner's rule, for at least two coefficients with the highest power first."""
+    value = coefficients[0] * x + coefficients[1]
+    for index in range(2, len(coefficients)):
+        value = value * x + coefficients[index]
+    return value
+
+
+@inline
+def log(x: Lanes) -> Lanes:
+    """The logarithm of positive, finite float32 or float64 lanes."""
+    mantissa, exponent = _split_exponent(x)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    square = ratio * ratio
+    series = polynomial(_SHORT_ARTANH, square) if _is_single(x) else polynomial(_ARTANH, square)
+    return ratio * series + exponent * _LOG_2
+
+
+@inline
+def exp(x: Lanes) -> Lanes:
+    """The exponential of float64 lanes. It saturates near 1e307 and 1e-307, and is never infinite."""
+    x = minimum(maximum(x, -_LARGEST_EXPONENT), _LARGEST_EXPONENT)
+    exponent = nearest_integer(x * (1 / _LOG_2))
+    rest = x - exponent * _LOG_2_HEAD - exponent * _LOG_2_TAIL
+    return polynomial(_EXP, rest) * _power_of_two(exponent)
+
+
+class _Bits:
+    """The IEEE 754 layout of one precision, for building IR."""
+
+    def __init__(self, kind: Any) -> None:
+        self.number = np.dtype(str(kind.dtype)).type
+        self.mantissa = np.finfo(self.number).nmant
+        self.bias = np.finfo(self.number).maxexp - 1
+        self.vector = ir.VectorType(ir.IntType(kind.dtype.bitwidth), WIDTH)
+
+    def constant(self, value: int) -> ir.Constant:
+        return ir.Constant(self.vector, [value] * WIDTH)
+
+    def of(self, value: float) -> int:
+        return int.from_bytes(self.number(value).tobytes(), "little")
+
+
+@intrinsic
+def _is_single(typing: Any, x: Any) -> Any:
+    return types.boolean(x), lambda context, *_: context.get_constant(types.boolean, x == SINGLE)
+
+
+@intrinsic
+def _split_exponent(typing: Any, x: Any) -> Any:
+    """x as `mantissa * 2**exponent`, with the mantissa between sqrt(1/2) and sqrt(2)."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        bits, floats = _Bits(x), values[0].type
+        lowest = bits.of(math.sqrt(0.5))
+        moved = builder.add(builder.bitcast(values[0], bits.vector), bits.constant(bits.of(1.0) - lowest))
+        mantissa = builder.add(
+            builder.and_(moved, bits.constant(2**bits.mantissa - 1)), bits.constant(lowest)
+        )
+        # An integer placed in the low bits of 2**mantissa is added to it; AVX2 cannot convert 64-bit ones.
+        biased = builder.lshr(moved, bits.constant(bits.mantissa))
+        carrier = builder.bitcast(builder.or_(biased, bits.constant(bits.of(2.0**bits.mantissa))), floats)
+        exponent = builder.fsub(carrier, ir.Constant(floats, [2.0**bits.mantissa + bits.bias] * WIDTH))
+        return context.make_tuple(
+            builder, signature.return_type, [builder.bitcast(mantissa, floats), exponent]
+        )
+
+    return types.UniTuple(x, 2)(x), emit
+
+
+@intrinsic
+def _power_of_two(typing: Any, exponent: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        bits, floats = _Bits(exponent), values[0].type
+        carrier = builder.fadd(values[0], ir.Constant(floats, [2.0**bits.mantissa + bits.bias] * WIDTH))
+        shifted = builder.shl(builder.bitcast(carrier, bits.vector), bits.constant(bits.mantissa))
+        return builder.bitcast(shifted, floats)
+
+    return exponent(exponent), emit
