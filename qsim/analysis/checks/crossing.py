@@ -1,0 +1,74 @@
+"""Where a higher quantile is fitted below a lower one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from qsim.analysis.predictions import raw_quantiles
+from qsim.metrics.diagnostics import crossings
+from qsim.records.dataset import Covariates, Dataset
+from qsim.records.fit import Fit
+
+GRID_POINTS = 200
+COLUMNS = ("response", "where", "points", "crossing", "after_rearranging", "between", "first", "last")
+
+
+class Profile(NamedTuple):
+    """The quantiles along one covariate, with the others at their medians or commonest levels."""
+
+    column: str
+    grid: np.ndarray
+    quantiles: Mapping[Fit, np.ndarray]
+
+
+def profiles(fits: Sequence[Fit], data: Dataset) -> tuple[Profile, ...]:
+    covariates = data.covariates
+    typical = {name: np.repeat(_typical(values), GRID_POINTS) for name, values in covariates.items()}
+    found = []
+    for name, values in covariates.items():
+        if not covariates.is_categorical(name) and len(np.unique(values)) > 2:
+            grid = np.linspace(values.min(), values.max(), GRID_POINTS)
+            found.append(Profile(name, grid, raw_quantiles(fits, Covariates({**typical, name: grid}))))
+    return tuple(found)
+
+
+def _typical(values: np.ndarray) -> np.ndarray:
+    """A value that occurs in the data, as an array of length 1."""
+    if values.dtype.kind != "U":
+        return np.quantile(values, [0.5], method="lower")
+    levels, counts = np.unique(values, return_counts=True)
+    return levels[[counts.argmax()]]
+
+
+def crossed_levels(levels: np.ndarray) -> np.ndarray:
+    """`crossings`, but for rounding: two exact fits often pass through the same row, or coincide."""
+    rounding = 1e-11 * np.ptp(levels) + 16 * np.spacing(np.abs(levels).max())
+    return crossings(levels + rounding * np.arange(len(levels))[:, None])
+
+
+def crossing_table(places: Mapping[str, Mapping[Fit, np.ndarray]], along: Sequence[Profile]) -> pd.DataFrame:
+    """A row for each set of points. `first` and `last` bound the crossings along a covariate."""
+    rows = [row for where, quantiles in places.items() for row in _count(where, quantiles, None)]
+    rows += [row for item in along for row in _count(f"along {item.column}", item.quantiles, item.grid)]
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _count(
+    where: str, quantiles: Mapping[Fit, np.ndarray], grid: np.ndarray | None
+) -> Iterator[tuple[Any, ...]]:
+    for response in dict.fromkeys(fit.response for fit in quantiles):
+        fits = [fit for fit in quantiles if fit.response == response]
+        if len(fits) < 2:
+            continue
+        levels = np.array([quantiles[fit] for fit in fits])
+        crossed = crossed_levels(levels)
+        anywhere = crossed.any(axis=0)
+        left = int(crossings(np.sort(levels, axis=0)).any(axis=0).sum())
+        pairs = (
+            f"{fits[at].setting.tau:g} and {fits[at + 1].setting.tau:g}"
+            for at in np.flatnonzero(crossed.any(axis=1))
+        )
+        ends = grid[anywhere][[0, -1]] if grid is not None and anywhere.any() else (np.nan, np.nan)
+        yield response, where, len(anywhere), int(anywhere.sum()), left, ", ".join(pairs), *ends

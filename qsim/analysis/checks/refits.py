@@ -1,0 +1,114 @@
+"""Fit the same model again to other rows: for cross-validation, and for bootstrap intervals."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qsim.analysis.aliasing import find_aliases
+from qsim.analysis.checks.tails import Intervals
+from qsim.analysis.coefficients import INTERCEPT, coefficients
+from qsim.analysis.predictions import raw_quantiles
+from qsim.analysis.progress import progress_bar
+from qsim.analysis.running import run_method
+from qsim.errors import InputError, QsimError, unknown
+from qsim.fitters.contract import Method
+from qsim.fitters.registry import find_method, method_names
+from qsim.records.dataset import Dataset
+from qsim.records.fit import INTERVAL_LEVEL, Fit
+from qsim.records.seed import Seed
+from qsim.syntax.formula import Formula, parse_formula
+
+if TYPE_CHECKING:
+    from qsim.analysis.result import FitResult
+
+
+def cross_validate(result: "FitResult", folds: int) -> dict[Fit, np.ndarray]:
+    """Each row's quantiles from a fit that did not see it."""
+    data, seed = result.data, Seed.of(result.seed, "cross-validation")
+    fold_of_row = seed.generator().permutation(data.rows) % folds
+    quantiles = {fit: np.empty(data.rows) for fit in result.fits}
+    with progress_bar("Cross-validating") as progress:
+        for fold in range(folds):
+            held_out = np.flatnonzero(fold_of_row == fold)
+            training = data.take(np.flatnonzero(fold_of_row != fold))
+            refits = _refit(result, result.fits, training, seed.child(fold), {}, _part(progress, fold, folds))
+            predicted = raw_quantiles(list(refits.values()), data.covariates.take(held_out))
+            for fit, refit in refits.items():
+                quantiles[fit][held_out] = predicted[refit]
+    return quantiles
+
+
+def bootstrap_coefficients(result: "FitResult", resamples: int) -> Intervals:
+    """Percentile intervals from resampled rows, for the linear effects that have no interval yet."""
+    batches: dict[Any, list[Fit]] = {}
+    for fit, items in result.coefficients.items():
+        if any(item.value.lower is None and item.effect != INTERCEPT for item in items):
+            batches.setdefault(fit.diagnostics.get("mstop"), []).append(fit)
+    if not (batches and resamples):
+        return {}
+    data, seed = result.data, Seed.of(result.seed, "bootstrap")
+    aliases = find_aliases(parse_formula(result.formula), data.covariates)
+    draws: dict[tuple[Fit, str | None, str], list[float]] = {}
+    with progress_bar("Resampling") as progress:
+        for number in range(resamples):
+            sample = data.take(seed.child(number).generator().integers(data.rows, size=data.rows))
+            for mstop, fits in batches.items():
+                fixed = {"mstop": mstop} if mstop is not None and "mstop" in result.options else {}
+                part = _part(progress, number, resamples)
+                for fit, refit in _refit(result, fits, sample, seed.child(number), fixed, part).items():
+                    for item in coefficients(refit.model, aliases):
+                        draws.setdefault((fit, item.parameter, item.term), []).append(item.value.estimate[0])
+    ends = [(1 - INTERVAL_LEVEL) / 2, (1 + INTERVAL_LEVEL) / 2]
+    return {key: tuple(np.quantile(values, ends).tolist()) for key, values in draws.items()}
+
+
+def _part(progress: Callable[[float], None], index: int, parts: int) -> Callable[[float], None]:
+    return lambda share: progress((index + share) / parts)
+
+
+def _refit(
+    result: "FitResult",
+    fits: Sequence[Fit],
+    data: Dataset,
+    seed: Seed,
+    fixed: Mapping[str, Any],
+    progress: Callable[[float], None],
+) -> dict[Fit, Fit]:
+    """Only point estimates are needed, so a sampler runs one chain, as in a study, unless the user chose."""
+    method = _method(result)
+    unused = {"resamples": 0} if "resamples" in method.options.model_fields else {}
+    options = method.resolve({name: result.options[name] for name in result.given} | unused | dict(fixed))
+    formula = _supported(parse_formula(result.formula), data)
+    if not method.joint:
+        formula = replace(formula, responses=tuple(dict.fromkeys(fit.response for fit in fits)))
+    taus = result.taus if method.joint else sorted({fit.setting.tau for fit in fits})
+    try:
+        refits, failures = run_method(method, options, formula, taus, data, seed, progress)
+    except InputError as error:
+        raise InputError(f"the model cannot be refitted to a part of the rows: {error}") from None
+    found = {(refit.response, refit.setting.tau): refit for refit in refits}
+    if any((fit.response, fit.setting.tau) not in found for fit in fits):
+        raise QsimError(f"refitting to a part of the rows: {' '.join(failures)}")
+    return {fit: found[fit.response, fit.setting.tau] for fit in fits}
+
+
+def _method(result: "FitResult") -> Method:
+    if result.registered:
+        return result.registered
+    if result.method not in method_names():  # a saved name must never load a file
+        raise InputError(f"{unknown('method', result.method, method_names())}; give --data to check its fit")
+    return find_method(result.method)
+
+
+def _supported(formula: Formula, data: Dataset) -> Formula:
+    """Leave out what a part of the rows cannot estimate, such as a rare dummy that is always 0 there."""
+    distinct = {name: len(np.unique(values)) for name, values in data.covariates.items()}
+    fewest = {"sm": 3, "te": 3, "mrf": 1}
+    effects = (
+        effect
+        for effect in formula.effects
+        if all(distinct[column] >= fewest.get(effect.kind, 2) for column in effect.uses)
+    )
+    return replace(formula, effects=tuple(effects))

@@ -1,0 +1,55 @@
+"""How much data each quantile rests on, and how well its linear effects are pinned down."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from qsim.analysis.coefficients import INTERCEPT, Coefficient
+from qsim.analysis.tables import numbers
+from qsim.records.dataset import Dataset
+from qsim.records.fit import Fit
+
+# An interval cannot warn of this itself: a bootstrap never sees beyond the few extreme rows.
+FEW_TAIL_ROWS = 20
+
+Intervals = Mapping[tuple[Fit, str | None, str], tuple[float, float]]  # by fit, parameter and term
+
+
+def sides(response: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """-1, 0 or 1 for a row below, on or above its quantile. An exact fit is on some rows but for rounding."""
+    residuals = response - fitted
+    tolerance = 1e-9 * response.std() + 16 * np.spacing(np.abs(response))
+    return np.where(np.abs(residuals) <= tolerance, 0, np.sign(residuals))
+
+
+def tail_table(fitted: Mapping[Fit, np.ndarray], data: Dataset) -> pd.DataFrame:
+    rows = []
+    for fit, quantile in fitted.items():
+        tau = fit.setting.tau
+        side = sides(data.response(fit.response), quantile)
+        below, on, above = (int(np.sum(side == value)) for value in (-1, 0, 1))
+        expected = round(data.rows * min(tau, 1 - tau), 9)
+        beyond = below if tau < 0.5 else above
+        rows.append((fit.response, tau, expected, beyond, below, on, above, expected < FEW_TAIL_ROWS))
+    columns = ["response", "tau", "expected_beyond", "beyond", "below", "on", "above", "sparse"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def coefficient_table(found: Mapping[Fit, Sequence[Coefficient]], intervals: Intervals) -> pd.DataFrame:
+    """`width_ratio` compares an interval with that of the level nearest to the median."""
+    rows = []
+    for fit, items in found.items():
+        for item in (item for item in items if item.effect != INTERCEPT):
+            value = numbers(item.value)
+            ends = intervals.get((fit, item.parameter, item.term), (value["lower"], value["upper"]))
+            term = f"{item.parameter}: {item.term}" if item.parameter else item.term
+            rows.append((fit.response, term, fit.setting.tau, value["estimate"], *ends))
+    table = pd.DataFrame(rows, columns=["response", "term", "tau", "estimate", "lower", "upper"])
+    table = table.astype(dict.fromkeys(["tau", "estimate", "lower", "upper"], float))
+    table["width"] = table["upper"] - table["lower"]
+    central_first = table.iloc[np.argsort(np.abs(table["tau"] - 0.5), kind="stable")]
+    central = central_first.groupby(["response", "term"])["width"].transform("first")
+    table["width_ratio"] = table["width"] / central.where(central > 0)
+    by_term = table.groupby(["response", "term"], sort=False).ngroup()
+    return table.iloc[np.argsort(by_term, kind="stable")].reset_index(drop=True)

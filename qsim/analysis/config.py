@@ -1,0 +1,146 @@
+"""An analysis as the command line gives it: by flags, by a YAML file, or by flags over a file."""
+
+import re
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from qsim.analysis.request import DEFAULT_METHOD, DEFAULT_TAU, Request, quantile_levels
+from qsim.errors import InputError
+from qsim.fitters.contract import OptionError
+from qsim.readers import ReadOptions
+from qsim.syntax.document import Document, read_document
+from qsim.syntax.formula import Formula, expand_range, parse_formula
+
+CONFIG_SUFFIXES = (".yaml", ".yml")
+
+Texts = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+
+class MethodEntry(BaseModel):
+    """A method, with its options as further keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    label: str | None = None
+
+
+class FitConfig(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True)
+
+    data: str | None = None
+    """The table. Paths start at the config's folder."""
+    formula: str | None = None
+    tau: Any = DEFAULT_TAU
+    maps: dict[str, str] = {}
+    """A map file for each mrf() column."""
+    method: str | None = None
+    options: dict[str, Any] = {}
+    """Options of the method, or of every one of `methods`."""
+    methods: list[
+        Annotated[MethodEntry, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]
+    ] = []
+    """Several methods, each saved in a folder named after its label."""
+    seed: int = 1
+    rearrange: bool | None = None
+    categorical: Texts = []
+    numeric: Texts = []
+    missing: Texts = []
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    data: Path
+    formula: Formula
+    maps: Mapping[str, Path]
+    reading: ReadOptions
+    requests: Mapping[Path, Request]  # by the folder that each is saved in
+
+
+def plan_analysis(file: Path, flags: Mapping[str, Any], out: Path) -> Analysis:
+    """Check everything but the data. `file` is a table or a config, and `flags` has the config's keys."""
+    is_config = file.suffix.lower() in CONFIG_SUFFIXES
+    if not is_config and flags.get("data"):
+        raise InputError(f"--data goes with a config, and {file} is already the data")
+    document = read_document(file) if is_config else Document({})
+    written = document.validate(FitConfig)
+    flags = {key: value for key, value in flags.items() if value not in (None, [], {})}
+    config = written.model_copy(update=flags)
+    data = file if not is_config else flags.get("data") or (written.data and _beside(document, written.data))
+    if not data:
+        raise InputError(f"{file} names no table; add `data: FILE` or give --data")
+    if not config.formula:
+        raise InputError('a formula is needed, such as --formula "y ~ s(x) + z"')
+
+    def place(key: str) -> AbstractContextManager[Any]:
+        return nullcontext() if key in flags else document.at(key)
+
+    with place("formula"):
+        formula = parse_formula(config.formula)
+    with place("tau"):
+        config.tau = quantile_levels(config.tau)
+    maps = {column: _beside(document, name) for column, name in written.maps.items()}
+    maps |= {column: Path(name) for column, name in flags.get("maps", {}).items()}
+    requests = _requests(document, written, config, formula, out)
+    return Analysis(Path(data), formula, maps, _read_options(config), requests)
+
+
+def _beside(document: Document, name: str) -> Path:
+    return document.folder / Path(name.replace("\\", "/")).expanduser()
+
+
+def _read_options(config: FitConfig) -> ReadOptions:
+    categorical, numeric = (
+        tuple(column for name in names for column in expand_range(name))
+        for names in (config.categorical, config.numeric)
+    )
+    return ReadOptions(
+        categorical, numeric, tuple(config.missing), config.decimal, config.encoding, config.sheet
+    )
+
+
+def _requests(
+    document: Document, written: FitConfig, config: FitConfig, formula: Formula, out: Path
+) -> dict[Path, Request]:
+    if written.method and written.methods:
+        raise document.error(("method",), "give `method` or `methods`, not both")
+    entries = {("methods", index): entry for index, entry in enumerate(written.methods)}
+    chosen = {
+        at: entry for at, entry in entries.items() if config.method in (None, entry.label or entry.name)
+    }
+    single = MethodEntry(name=config.method or DEFAULT_METHOD)
+    flagged = config.options if config.options is not written.options else {}
+    requests: dict[Path, Request] = {}
+    for at, entry in (chosen or {("method",): single}).items():
+        own = entry.model_extra or {}
+        given = {**written.options, **own, **flagged}
+        try:
+            request = Request.of(
+                formula,
+                entry.name,
+                given,
+                config.tau,
+                config.seed,
+                config.rearrange,
+                entry.label,
+                document.folder,
+            )
+        except InputError as error:
+            option = error.option if isinstance(error, OptionError) else None
+            if option in flagged or (not chosen and option is None and config.method != written.method):
+                raise
+            where = (*at, option) if option in own else ("options", option) if option in given else at
+            raise document.error(where, str(error)) from None
+        folder = out / re.sub(r"[^\w-]+", "-", request.label).lower() if len(entries) > 1 else out
+        if folder in requests:
+            raise document.error(at, f"two methods are labelled '{request.label}'; give one a `label`")
+        requests[folder] = request
+    return requests

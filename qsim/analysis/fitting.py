@@ -1,0 +1,100 @@
+"""Fit a formula to a table."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from qsim.analysis.aliasing import find_aliases
+from qsim.analysis.config import Analysis
+from qsim.analysis.folder import require_free
+from qsim.analysis.progress import progress_bar
+from qsim.analysis.request import DEFAULT_METHOD, DEFAULT_TAU, Request, read_for
+from qsim.analysis.result import FitResult
+from qsim.analysis.running import run_method
+from qsim.errors import QsimError
+from qsim.readers import Loaded, ReadOptions
+from qsim.readers.datasets import MapSource
+from qsim.records.seed import Seed
+from qsim.syntax.formula import parse_formula
+
+
+def fit(
+    data: Any,
+    formula: str,
+    method: str = DEFAULT_METHOD,
+    tau: float | Iterable[float] = DEFAULT_TAU,
+    *,
+    maps: Mapping[str, MapSource] | None = None,
+    seed: int = 1,
+    rearrange: bool | None = None,
+    categorical: str | Iterable[str] = (),
+    numeric: str | Iterable[str] = (),
+    missing: Any = (),
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    **more_options: Any,
+) -> FitResult:
+    """Fit `formula` to a data frame or a file, at each level `tau`.
+
+    `maps` gives each `mrf()` column its map file. `rearrange` sorts the quantiles of each row; it is on
+    unless `preset="paper"`. `categorical`, `numeric`, `missing`, `decimal`, `encoding` and `sheet` say how
+    to read the table. The method's options go in `options`, or as further keywords:
+
+        qsim.fit(frame, "y ~ s(age) + sex", tau=[0.1, 0.5], alpha=0.05)
+    """
+    request = Request.of(
+        parse_formula(formula), method, {**(options or {}), **more_options}, tau, seed, rearrange
+    )
+    reading = ReadOptions(_texts(categorical), _texts(numeric), _texts(missing), decimal, encoding, sheet)
+    loaded = read_for(request.formula, data, maps or {}, reading)
+    return _fit_request(request, loaded, reading, data)
+
+
+def run_analysis(analysis: Analysis) -> Iterator[tuple[Path, FitResult]]:
+    """Fit and save each method in turn. The folders are checked before any work."""
+    for folder in analysis.requests:
+        require_free(folder)
+    loaded = read_for(analysis.formula, analysis.data, analysis.maps, analysis.reading)
+    for folder, request in analysis.requests.items():
+        result = _fit_request(request, loaded, analysis.reading, analysis.data)
+        yield result.save(folder), result
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    return (str(values),) if isinstance(values, str | int | float) else tuple(map(str, values))
+
+
+def _fit_request(request: Request, loaded: Loaded, reading: ReadOptions, source: Any) -> FitResult:
+    started = time.process_time()
+    seed = Seed.of(request.seed, request.method.name)
+    with progress_bar(f"Fitting {request.label}") as progress:
+        fits, failures = run_method(
+            request.method, request.options, request.formula, request.taus, loaded.data, seed, progress
+        )
+    if not fits:
+        raise QsimError(" ".join(failures))
+    aliases = find_aliases(request.formula, loaded.data.covariates)
+    options = request.options.model_dump(mode="json")
+    return FitResult(
+        label=request.label,
+        method=request.method.name,
+        formula=request.formula.text,
+        taus=request.taus,
+        options=options,
+        given=tuple(name for name in request.given if name in options),
+        seed=request.seed,
+        rearrange=request.rearrange,
+        source=Path(source).name if isinstance(source, str | os.PathLike) else "a data frame",
+        reading=reading,
+        data=loaded.data,
+        fits=tuple(replace(fit, setting=replace(fit.setting, options=options)) for fit in fits),
+        seconds=(time.process_time() - started) / len(fits),
+        notes=(*loaded.notes, *(alias.note for alias in aliases)),
+        failures=tuple(failures),
+        registered=request.method,
+    )

@@ -1,0 +1,121 @@
+"""A fit's folder: what it holds, and writing it without harm to anything else."""
+
+import json
+import re
+import tempfile
+import uuid
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qsim.analysis.stored import Decoder, Encoder
+from qsim.errors import InputError, listing
+
+FORMAT = "qsim fit"
+FORMAT_VERSION = 1
+
+DESCRIPTION = "fit.json"
+ARRAYS = "model.npz"
+TABLES = ("fitted", "effects", "fits", "coefficients")
+CHECK_FOLDER = "check"
+CHECK_TABLES = ("crossing", "calibration", "tails", "tail_coefficients")
+OWN_FILES = (DESCRIPTION, ARRAYS, *(f"{table}.parquet" for table in TABLES))
+_LATER_FILES = ("report.html", "figures", CHECK_FOLDER)
+_STUDY_FILES = ("fits", "effects", "estimates", "journal", "journals", "study.json")
+
+
+def holds_fit(directory: Path) -> bool:
+    try:
+        with (directory / DESCRIPTION).open(encoding="utf-8") as file:
+            return json.load(file)["format"] == FORMAT
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+
+
+def require_free(directory: Path) -> None:
+    """Refuse a folder in which saving would replace anything but an earlier fit, or cannot write."""
+    nearest = next(folder for folder in (directory, *directory.absolute().parents) if folder.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file; a fit needs a folder")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"cannot write in {nearest}: {error.strerror}") from None
+    if holds_fit(directory):
+        return
+    if any((directory / name).exists() for name in _STUDY_FILES):
+        raise InputError(f"{directory} seems to hold a study; choose another folder for the fit")
+    if taken := [name for name in (*OWN_FILES, *_LATER_FILES) if (directory / name).exists()]:
+        raise InputError(f"{directory} holds no fit but has {listing(taken)}; choose another folder")
+
+
+def write_folder(directory: Path, fields: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> None:
+    """Write everything under temporary names first, so that a full disk leaves an earlier fit whole."""
+    require_free(directory)
+    encoder = Encoder()
+    identity = uuid.uuid4().hex
+    head = {"format": FORMAT, "format_version": FORMAT_VERSION, "qsim": version("qsim"), "identity": identity}
+    description = head | {"result": {name: encoder.encode(value) for name, value in fields.items()}}
+    directory.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=directory) as name:
+        staging = Path(name)
+        (staging / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+        np.savez(staging / ARRAYS, allow_pickle=False, identity=np.array(identity), **encoder.arrays)
+        for table in TABLES:
+            tables[table].to_parquet(staging / f"{table}.parquet", index=False)
+        _remove_reports(directory)
+        for file in OWN_FILES:
+            (staging / file).replace(directory / file)
+
+
+def _remove_reports(directory: Path) -> None:
+    """Remove the reports on an earlier fit, and the figures that they list, which would now mislead."""
+    check = directory / CHECK_FOLDER
+    for table in CHECK_TABLES:
+        (check / f"{table}.parquet").unlink(missing_ok=True)
+    for folder in (check, directory):
+        page = folder / "report.html"
+        if page.is_file():
+            text = page.read_text(encoding="utf-8", errors="replace")
+            for stem in re.findall(r"<code>figures/([\w.-]+)\.pdf</code>", text):
+                for suffix in (".pdf", ".png"):
+                    (folder / "figures" / f"{stem}{suffix}").unlink(missing_ok=True)
+            page.unlink()
+    for folder in (check / "figures", check, directory / "figures"):
+        with suppress(OSError):
+            folder.rmdir()  # only if nothing of the user's is left in it
+
+
+def read_folder(directory: Path) -> dict[str, Any]:
+    """The fields that `write_folder` was given."""
+    if not (directory / DESCRIPTION).is_file():
+        inside = sorted(str(file.parent) for file in directory.glob(f"*/{DESCRIPTION}"))
+        hint = f"; did you mean {listing(inside)}?" if inside else ": `qsim fit --out` writes one"
+        raise InputError(f"{directory} is not the folder of a fit{hint}")
+    try:
+        description = json.loads((directory / DESCRIPTION).read_text(encoding="utf-8-sig"))
+        if description["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{directory} was saved by qsim {description['qsim']}; upgrade qsim to open it")
+        with np.load(directory / ARRAYS, allow_pickle=False) as file:
+            arrays = dict(file)
+        if arrays["identity"] != description["identity"]:
+            raise ValueError(f"{DESCRIPTION} and {ARRAYS} come from different fits")
+        return Decoder(arrays).decode({"mapping": description["result"]})
+    except InputError:
+        raise
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        RecursionError,
+        zipfile.BadZipFile,
+    ) as error:
+        raise InputError(f"the fit in {directory} is damaged ({type(error).__name__}: {error})") from None

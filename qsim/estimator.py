@@ -1,0 +1,114 @@
+"""qsim's methods as a scikit-learn regressor. It needs scikit-learn: `pip install qsim[sklearn]`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+from qsim.analysis import fit
+from qsim.analysis.new_data import read_new_data
+from qsim.analysis.predictions import raw_quantiles
+from qsim.analysis.request import DEFAULT_METHOD, DEFAULT_TAU
+from qsim.errors import InputError, QsimError
+from qsim.metrics.diagnostics import check_loss
+from qsim.readers.datasets import MapSource
+
+
+class QuantileRegressor(RegressorMixin, BaseEstimator):
+    """Quantile regression with effect selection.
+
+    `formula` is a right-hand side, such as "s(age) + sex"; without one, each column that varies is a linear
+    effect. The columns of an array are x1, x2 and so on. With several `tau`, `predict` has a column for
+    each, in ascending order. After `fit`, `result_` is what `qsim.fit` returns.
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        method: str = DEFAULT_METHOD,
+        tau: float | Sequence[float] = DEFAULT_TAU,
+        options: Mapping[str, Any] | None = None,
+        maps: Mapping[str, MapSource] | None = None,
+        categorical: Sequence[str] = (),
+        random_state: Any = 1,
+    ) -> None:
+        self.formula = formula
+        self.method = method
+        self.tau = tau
+        self.options = options
+        self.maps = maps
+        self.categorical = categorical
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        frame = self._frame(X, reset=True)
+        y = validate_data(self, y=column_or_1d(y, warn=True), reset=False, y_numeric=True)
+        check_consistent_length(frame, y)
+        response, _, effects = (self.formula or _all_linear(frame)).rpartition("~")
+        response = response.strip(" `") or ("y" if "y" not in frame else "(response)")
+        seed = self.random_state
+        result = fit(
+            frame.assign(**{response: y}),
+            f"`{response}` ~ {effects}",
+            self.method,
+            self.tau,
+            maps=self.maps,
+            seed=seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1)),
+            categorical=self.categorical,
+            options=self.options,
+        )
+        if result.failures:
+            raise QsimError(" ".join(result.failures))
+        _require_all_rows(result.data.rows, frame)
+        self.result_ = result
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        quantiles = self._quantiles(X)
+        return quantiles[:, 0] if np.ndim(self.tau) == 0 else quantiles
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of a constant quantile's check loss that the fit removes, averaged over `tau`.
+
+        R squared, the usual score, would reward a tail quantile for lying near the mean.
+        """
+        y = np.asarray(column_or_1d(y), dtype=float)
+        shares = []
+        for tau, quantile in zip(self.result_.taus, self._quantiles(X).T, strict=True):
+            constant = np.quantile(y, tau, method="inverted_cdf", weights=sample_weight)
+            loss, null = (
+                np.average(check_loss(y, q, tau), weights=sample_weight) for q in (quantile, constant)
+            )
+            shares.append(1 - loss / null if null else float(loss == 0))
+        return float(np.mean(shares))
+
+    def _quantiles(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        frame, result = self._frame(X, reset=False), self.result_
+        rows, _ = read_new_data(frame, result.data, result.reading)
+        _require_all_rows(rows.rows, frame)
+        quantiles = np.column_stack(list(raw_quantiles(result.fits, rows.covariates).values()))
+        return np.sort(quantiles, axis=1) if result.rearrange else quantiles
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        # A frame may hold text, which scikit-learn's check of arrays would refuse.
+        is_frame = isinstance(X, pd.DataFrame)
+        checked = validate_data(self, X, reset=reset, skip_check_array=is_frame, ensure_min_samples=1 + reset)
+        default = [f"x{number + 1}" for number in range(self.n_features_in_)]
+        return pd.DataFrame(checked).set_axis(getattr(self, "feature_names_in_", default), axis=1)
+
+
+def _all_linear(frame: pd.DataFrame) -> str:
+    return " + ".join(f"`{name}`" for name in frame if frame[name].nunique() > 1) or "1"
+
+
+def _require_all_rows(rows: int, frame: pd.DataFrame) -> None:
+    """scikit-learn matches rows by position, so none may be dropped."""
+    if rows < len(frame):
+        raise InputError(
+            f"{len(frame) - rows:,} rows of X have missing values (NaN); impute or drop them first"
+        )

@@ -1,0 +1,58 @@
+"""The report on one fit, or on several side by side. matplotlib is imported only when drawing starts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from qsim.analysis import FitResult, load
+from qsim.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from qsim.analysis.checks import CheckResult
+
+
+def write_fit_report(directories: Sequence[Path], out: Path) -> Path:
+    """Write `out`/report.html and `out`/figures/ for the fits saved in these folders."""
+    from qsim.report.fit.sections import report_sections
+    from qsim.report.fit.words import heading
+    from qsim.report.page import write_page
+
+    results = [load(directory) for directory in directories]
+    labelled = _labelled(results, [str(directory) for directory in directories])
+    responses = dict.fromkeys(name for result in results for name in result.data.response_names)
+    lead = " ".join(heading(result, label) for label, result in labelled.items())
+    return write_page(out, f"Quantile regression of {', '.join(responses)}", lead, report_sections(labelled))
+
+
+def write_check_report(result: FitResult, checked: "CheckResult", out: Path) -> Path:
+    from qsim.report.fit.check_figures import check_sections
+    from qsim.report.fit.words import heading
+    from qsim.report.page import write_page
+
+    title = f"Checks of the fit of {', '.join(result.data.response_names)}"
+    return write_page(out, title, heading(result), check_sections(checked))
+
+
+def plot(results: Sequence[FitResult], what: str | None = None) -> "Figure":
+    """One figure of the report, by its name; without one, the first."""
+    from qsim.report.fit.sections import named_pictures
+    from qsim.report.style import styled
+
+    for result in results:
+        result.require_models()
+    pictures = named_pictures(_labelled(results, [f"fit {number + 1}" for number in range(len(results))]))
+    if not pictures:
+        raise InputError("this fit has no effects to draw")
+    if what is not None and what not in pictures:
+        raise InputError(unknown("figure", what, pictures))
+    with styled():
+        return pictures[what or next(iter(pictures))].draw()
+
+
+def _labelled(results: Sequence[FitResult], fallbacks: Sequence[str]) -> dict[str, FitResult]:
+    """Name fits after their methods if that tells them apart, or else after their folders."""
+    choices = ([result.label for result in results], [Path(name).absolute().name for name in fallbacks])
+    labels = next((names for names in choices if len(set(names)) == len(results)), fallbacks)
+    return dict(zip(labels, results, strict=True))

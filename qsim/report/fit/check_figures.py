@@ -1,0 +1,162 @@
+"""The figures and sections of the report on a fit's checks."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from qsim.analysis.checks import CheckResult
+from qsim.analysis.checks.calibration import OVERALL
+from qsim.analysis.checks.crossing import Profile, crossed_levels
+from qsim.report.fit.check_words import calibration_words, crossing_words, tail_words
+from qsim.report.page import Picture, Section
+from qsim.report.style import COLOURS, GUIDE, legend_above, panels
+
+MOST_PANELS = 24
+MOST_LEVELS = 9  # figures of calibration by bin
+_CROSSING = {"color": COLOURS[1], "alpha": 0.25, "linewidth": 0}
+_BAND = "0.85"
+
+
+def check_sections(checked: CheckResult) -> list[Section]:
+    return [
+        Section("Notes", checked.notes),
+        Section("Crossing", [*_crossing_pictures(checked), *crossing_words(checked)]),
+        Section("Calibration", [*_calibration_pictures(checked), *calibration_words(checked)]),
+        Section("Tails", [*_tail_pictures(checked), *tail_words(checked)]),
+    ]
+
+
+def _most(count: int, which: str) -> str:
+    return f" These are the {MOST_PANELS} {which} of {count:,}." if count > MOST_PANELS else ""
+
+
+def _crossing_pictures(checked: CheckResult) -> Iterator[Picture]:
+    for response, table in checked.crossing.groupby("response", sort=False) if checked.profiles else ():
+        counts = dict(zip(table["where"], table["crossing"], strict=True))
+        worst = sorted(checked.profiles, key=lambda item: -counts[f"along {item.column}"])[:MOST_PANELS]
+        caption = (
+            f"The separate quantiles of {response} along each covariate, with the others at typical values."
+        )
+        caption += _most(len(checked.profiles), "worst")
+        yield Picture(f"crossing {response}", caption, partial(_crossing_figure, worst, str(response)))
+
+
+def _crossing_figure(profiles: Sequence[Profile], response: str) -> Figure:
+    figure, axes = panels(len(profiles), None, 1.7 if len(profiles) > 1 else 2.8, sharey=True)
+    fits = [fit for fit in profiles[0].quantiles if fit.response == response]
+    colours = colormaps["viridis"](np.linspace(0, 0.85, len(fits)))
+    for axis, profile in zip(axes, profiles, strict=True):
+        levels = np.array([profile.quantiles[fit] for fit in fits])
+        axis.set_prop_cycle(color=colours)
+        lines = axis.plot(profile.grid, levels.T)
+        crossed, half = crossed_levels(levels).any(axis=0), (profile.grid[1] - profile.grid[0]) / 2
+        for start, stop in np.flatnonzero(np.diff(np.r_[False, crossed, False])).reshape(-1, 2):
+            axis.axvspan(profile.grid[start] - half, profile.grid[stop - 1] + half, **_CROSSING)
+        axis.set_xlabel(profile.column)
+    figure.supylabel(response)
+    every = -(-len(fits) // 20)
+    labels = [f"τ = {fit.setting.tau:g}" for fit in fits[::every]]
+    legend_above(figure, [*lines[::every], Patch(**_CROSSING)], [*labels, "crossing"])
+    return figure
+
+
+def _calibration_pictures(checked: CheckResult) -> Iterator[Picture]:
+    for response, table in checked.calibration.groupby("response", sort=False):
+        levels = table.groupby("tau")["p_holm"].min().nsmallest(MOST_LEVELS).index.sort_values()
+        if table["tau"].nunique() > 1:
+            caption = (
+                f"{response}: the share of all rows below each quantile, less τ, on {checked.scored_on}."
+            )
+            overall = table[table["covariate"] == OVERALL]
+            yield Picture(f"calibration {response}", caption, partial(_overall_figure, overall))
+        for tau in levels:
+            rows = table[table["tau"] == tau]
+            caption = (
+                f"{response} at τ = {tau:g}: the share below the fit within bins, on {checked.scored_on}."
+            )
+            caption += _most(rows["covariate"].nunique(), "worst")
+            yield Picture(f"calibration {response} {tau:g}", caption, partial(_bins_figure, rows, tau))
+
+
+def _draw_shares(axis: Axes, rows: pd.DataFrame, centre: float | np.ndarray, labels: Sequence[str]) -> None:
+    places = np.arange(len(rows))
+    share, lower, upper = (rows[name].to_numpy() - centre for name in ("share", "lower", "upper"))
+    axis.use_sticky_edges = False
+    axis.bar(places, upper - lower, 0.7, lower, color=_BAND)
+    axis.scatter(
+        places, share, min(14, 150 / len(rows)), np.where(rows["outside"], COLOURS[1], COLOURS[0]), zorder=3
+    )
+    axis.set_xticks(places[: len(labels)], labels, size=6)
+    axis.set_xlim(-0.7, len(rows) - 0.3)
+
+
+def _share_legend(figure: Figure) -> None:
+    dots = [Line2D([], [], marker="o", linestyle="none", color=colour) for colour in COLOURS[:2]]
+    legend_above(
+        figure, [Patch(color=_BAND), *dots], ["95% binomial band", "share below", "outside its band"]
+    )
+
+
+def _overall_figure(rows: pd.DataFrame) -> Figure:
+    figure, (axis,) = panels(1)
+    labels = [
+        f"{tau:g}" if position % -(-len(rows) // 20) == 0 else "" for position, tau in enumerate(rows["tau"])
+    ]
+    _draw_shares(axis, rows, rows["tau"].to_numpy(), labels)
+    axis.axhline(0, **GUIDE | {"zorder": 2})
+    axis.set(xlabel="τ", ylabel="share below, less τ")
+    _share_legend(figure)
+    return figure
+
+
+def _bins_figure(table: pd.DataFrame, tau: float) -> Figure:
+    worst = table.groupby("covariate", sort=False)["p"].min().nsmallest(MOST_PANELS).index
+    groups = list(table[table["covariate"].isin(worst)].groupby("covariate", sort=False))
+    figure, axes = panels(len(groups), min(4, len(groups)), 1.45 if len(groups) > 4 else 2.0)
+    for axis, (covariate, rows) in zip(axes, groups, strict=True):
+        labels = [name[:24].replace(" to ", " to\n") for name in rows["bin"]] if len(rows) <= 12 else []
+        _draw_shares(axis, rows, 0.0, labels)
+        if sum(max(map(len, label.split("\n"))) for label in labels) > 96 / min(4, len(groups)):
+            axis.tick_params(axis="x", rotation=90)
+        axis.axhline(tau, **GUIDE | {"zorder": 2})
+        axis.set_title(str(covariate) if labels else f"{covariate} ({len(rows)} bins)")
+    figure.supylabel("share below the fit")
+    _share_legend(figure)
+    return figure
+
+
+def _tail_pictures(checked: CheckResult) -> Iterator[Picture]:
+    for response, table in checked.tail_coefficients.groupby("response", sort=False):
+        tails = checked.tails[checked.tails["response"] == response]
+        caption = (
+            f"{response}: linear effects over τ, with 95% intervals. Brackets count the rows beyond the fit."
+        )
+        caption += _most(table["term"].nunique(), "first")
+        yield Picture(f"tails {response}", caption, partial(_tail_figure, table, tails))
+
+
+def _tail_figure(table: pd.DataFrame, tails: pd.DataFrame) -> Figure:
+    groups = list(table.groupby("term", sort=False))[:MOST_PANELS]
+    figure, axes = panels(len(groups), None, 1.4 if len(groups) > 2 else 2.4, sharex=True)
+    places = np.arange(len(tails))
+    colours = np.where(tails["sparse"], COLOURS[1], COLOURS[0])
+    for axis, (term, rows) in zip(axes, groups, strict=True):
+        rows = rows.set_index("tau").reindex(tails["tau"])
+        axis.axhline(0, **GUIDE)
+        axis.vlines(places, rows["lower"], rows["upper"], colours.tolist())
+        axis.scatter(places, rows["estimate"], 10, colours, zorder=3)
+        axis.set(title=str(term)[:32], xlim=(-0.5, len(tails) - 0.5))
+    every = -(-len(tails) * min(len(groups), 4) // 20)
+    labels = [f"{tau:g}\n({beyond:,})" for tau, beyond in zip(tails["tau"], tails["beyond"], strict=True)]
+    axes[0].set_xticks(places[::every], labels[::every])
+    figure.supxlabel("τ (rows beyond)")
+    if tails["sparse"].any():
+        legend_above(figure, [Line2D([], [], marker="o", color=COLOURS[1])], ["few rows expected beyond"])
+    return figure

@@ -1,0 +1,120 @@
+"""One small map in each format: a 2 by 2 grid, an enclave, an island, and a region in two parts."""
+
+import json
+
+import numpy as np
+import pytest
+import shapefile
+
+from qsim.errors import InputError
+from qsim.readers import read_map
+from qsim.readers.neighbours import map_from_rings
+
+
+def square(x, y, size=1.0):
+    return [(x, y), (x, y + size), (x + size, y + size), (x + size, y), (x, y)]
+
+
+ENCLAVE = square(0.4, 0.4, 0.2)
+POLYGONS = [  # name, outer ring, holes
+    ("01", square(0, 0), [ENCLAVE[::-1]]),
+    ("02", square(1, 0), []),
+    ("03", square(0, 1), []),
+    ("04", square(1, 1), []),
+    ("05", ENCLAVE, []),
+    ("06", square(5, 5), []),
+    ("03", square(2, 0), []),
+]
+NAMES = ("1", "2", "3", "4", "5", "6")
+EDGES = [[0, 1], [0, 2], [0, 4], [1, 2], [1, 3], [2, 3]]  # 1 and 4 meet in a corner only
+GRAPH = "6\n01\n3\n1 2 4\n02\n3\n0 2 3\n03\n3\n0 1 3\n04\n2\n1 2\n05\n1\n0\n06\n0\n\n"
+
+
+def boundaries():
+    lines = []
+    for name, ring, _ in POLYGONS:
+        lines += [f'"{name}",{len(ring)}', *['is.in,"01"'] * (name == "05"), *(f"{x},{y}" for x, y in ring)]
+    return "\n".join(lines)
+
+
+def geojson():
+    features = [
+        {
+            "type": "Feature",
+            "properties": {"country": "X", "code": name, "rank": 7 - int(name)},
+            "geometry": {"type": "MultiPolygon", "coordinates": [[ring, *holes]]},
+        }
+        for name, ring, holes in POLYGONS
+    ]
+    return json.dumps({"type": "FeatureCollection", "features": features})
+
+
+def assert_the_map(found):
+    assert found.names == NAMES
+    assert found.edges.tolist() == EDGES
+
+
+@pytest.mark.parametrize("windows", [False, True])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("m.gra", GRAPH), ("m.BND", boundaries()), ("m.geojson#code", geojson())],
+    ids=str.__len__,
+)
+def test_text_formats_agree(tmp_path, name, content, windows):
+    saved = "\ufeff" + content.replace("\n", "\r\n") if windows else content
+    (tmp_path / name.partition("#")[0]).write_bytes(saved.encode())
+    assert_the_map(read_map(tmp_path / name))
+
+
+def test_shapefile_is_named_by_the_attribute_that_holds_the_codes(tmp_path):
+    with shapefile.Writer(tmp_path / "m") as writer:
+        writer.field("COUNTRY", "C")
+        writer.field("CODE", "C")
+        for name, ring, holes in POLYGONS:
+            writer.poly([ring, *holes])
+            writer.record("X", name)
+    found = read_map(tmp_path / "m.shp", codes={"1", "4"})
+    assert_the_map(found)
+    assert found.centroids[1].tolist() == [1.5, 0.5]
+    (tmp_path / "m.dbf").unlink()
+    with pytest.raises(InputError, match=r"m\.dbf"):
+        read_map(tmp_path / "m.shp")
+
+
+def test_two_attributes_that_match_differently_are_not_guessed_between(tmp_path):
+    (tmp_path / "m.geojson").write_text(geojson())
+    with pytest.raises(InputError, match=r"m.geojson#ATTRIBUTE to choose from code .* rank"):
+        read_map(tmp_path / "m.geojson", codes={"1", "2"})
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e6])
+def test_tiny_gaps_are_closed_in_any_units(scale):
+    corners = {"a": (0, 0), "b": (1 + 1e-6, 0.3), "corner": (-1 - 1e-6, -1), "far": (0, 1.01)}
+    rings = {name: [scale * np.array(square(*corner))] for name, corner in corners.items()}
+    assert map_from_rings(rings).edges.tolist() == [[0, 1], [1, 3]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("m.gra", GRAPH.replace("1 2 4", "1 2"), "line 4: region 1 should have 3 neighbours"),
+        ("m.gra", GRAPH.replace("1 2 4", "1 2 6"), "line 4: .* positions run 0 to 5"),
+        ("m.gra", GRAPH.replace("1 2 4", "1 2 5"), "region 1 lists 6 as a neighbour, but not the reverse"),
+        ("m.gra", GRAPH.replace("1 2 4", "1 2 4 1 0.5 1"), "line 4: .* unequal weights"),
+        ("m.gra", GRAPH.replace("02", "1.0"), "line 5: region 1 appears twice"),
+        ("m.gra", "999999999" + GRAPH[1:], "ends before region 7"),
+        ("m.gra", "5" + GRAPH[1:], "line 17: the file goes on"),
+        ("m.bnd", boundaries()[:-8], "ends inside the polygon"),
+        ("m.bnd", boundaries().replace("5,6.0", "5;6.0"), "expected a point"),
+        ("m.bnd", "", "no regions"),
+        ("m.geojson", geojson()[:-9], "not valid JSON"),
+        ("m.geojson", "[" * 100_000, "nested too deeply"),
+        ("m.geojson", geojson().replace("MultiPolygon", "Point"), "feature 1 is not a valid Polygon"),
+        ("m.kml", "", "a map must be"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_faults_are_named(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_map(tmp_path / name)
