@@ -5,7 +5,7 @@ right value in a column that the study gains later.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -80,8 +80,13 @@ class Manifest:
         """A hash that changes whenever the tables must be rewritten."""
         return fingerprint(sorted(self.cells), self.scenario_axes, self.method_axes, self.columns)
 
+    def as_json(self) -> dict[str, Any]:
+        parts = {part.name: getattr(self, part.name) for part in fields(self)}
+        entries = {name: [vars(entry) for entry in parts[name]] for name in ("scenarios", "methods")}
+        return {"format": FORMAT, **parts, **entries}
+
     def save(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, {"format": FORMAT, **asdict(self)})
+        write_json(folder / MANIFEST, self.as_json())
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from qsim.fitters.contract import OptionError, Options, Problem
+from qsim.fitters.plugins.loader import EditedError
 from qsim.fitters.plugins.method import (
     PluginError,
     PluginMethod,
@@ -42,9 +43,11 @@ class CommandKilledError(PluginError):
 
 
 def command_method(run: Any, folder: Path) -> PluginMethod:
-    command = _Command(_split(run), folder.absolute())
+    words, folder = _split(run), folder.absolute()
+    command = _Command(words, folder, {script: script.read_bytes() for script in _scripts(words, folder)})
+    digest = fingerprint([code.hex() for code in command.scripts.values()])[:12]
     fitter = one_by_one(command.fit)
-    return PluginMethod(COMMAND, "An external command", CommandOptions, fitter, digest=command.digest())
+    return PluginMethod(COMMAND, "An external command", CommandOptions, fitter, digest=digest)
 
 
 def _split(run: Any) -> tuple[str, ...]:
@@ -57,25 +60,27 @@ def _split(run: Any) -> tuple[str, ...]:
     return tuple(words)
 
 
+def _scripts(words: tuple[str, ...], folder: Path) -> list[Path]:
+    """Check that a command can start, and find the files that it names."""
+    program, *arguments = words
+    is_path = "/" in program
+    if not shutil.which(folder / program if is_path else program):
+        raise OptionError(f"method command: '{program}' is not a program that can be run here", "run")
+    scripts = [folder / program] if is_path and _is_script(folder / program) else []
+    for word in arguments:
+        file = folder / word
+        if len(word) < 255 and file.is_file():
+            scripts.append(file)
+        elif file.suffix.lower() in (".r", ".py", ".jl", ".sh") and not word.startswith("-"):
+            raise OptionError(f"method command: there is no file {file}", "run")
+    return scripts
+
+
 @dataclass(frozen=True)
 class _Command:
     words: tuple[str, ...]
     folder: Path
-
-    def digest(self) -> str:
-        """Check that the command can start, and hash the scripts that it names."""
-        program, *arguments = self.words
-        is_path = Path(program).name != program
-        if not shutil.which(self.folder / program if is_path else program):
-            raise OptionError(f"method command: '{program}' is not a program that can be run here", "run")
-        scripts = [self.folder / program] if is_path and _is_script(self.folder / program) else []
-        for word in arguments:
-            file = self.folder / word
-            if len(word) < 255 and file.is_file():
-                scripts.append(file)
-            elif file.suffix.lower() in (".r", ".py", ".jl", ".sh") and not word.startswith("-"):
-                raise OptionError(f"method command: there is no file {file}", "run")
-        return fingerprint([script.read_bytes().hex() for script in scripts])[:12]
+    scripts: Mapping[Path, bytes]
 
     def fit(self, problem: Problem, setting: Setting, seed: int) -> Fit:
         def exchange(new: Covariates) -> dict[str, Any]:
@@ -106,16 +111,21 @@ class _Command:
             }
 
     def _run(self, exchange: Path) -> None:
+        for script, code in self.scripts.items():
+            if not script.is_file() or script.read_bytes() != code:
+                raise EditedError(f"{script} was edited during the run")
         # Into a file, since a pipe would stay open for as long as any process that the command left behind.
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             words = [*self.words, str(exchange)]
-            code = subprocess.call(words, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            status = subprocess.call(words, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
             log.seek(0)
             output = log.read().replace(str(exchange), "FOLDER").splitlines()[-_OUTPUT_LINES:]
-        if code < 0:
-            raise CommandKilledError("\n".join([f"{shlex.join(self.words)} died of signal {-code}", *output]))
-        if code > 0:
-            raise PluginError("\n".join([f"{shlex.join(self.words)} ended with exit code {code}", *output]))
+        if status < 0:
+            raise CommandKilledError(
+                "\n".join([f"{shlex.join(self.words)} died of signal {-status}", *output])
+            )
+        if status > 0:
+            raise PluginError("\n".join([f"{shlex.join(self.words)} ended with exit code {status}", *output]))
 
 
 def _is_script(file: Path) -> bool:

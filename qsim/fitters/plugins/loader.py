@@ -14,6 +14,11 @@ from qsim.fitters.plugins.digest import code_digest
 from qsim.records.seed import fingerprint
 
 _REFERENCE = re.compile(r"(.+\.py|[^\W\d][\w.]*):([^\W\d]\w*)")
+MODULE_PREFIX = "qsim_plugin_"
+
+
+class EditedError(QsimError):
+    """Code or data changed under a run. It must stop, or rows of two versions would be mixed."""
 
 
 class Plugin(NamedTuple):
@@ -60,7 +65,7 @@ def _import_file(file: Path) -> ModuleType:
         raise InputError(f"{file.parent}: {unknown('plug-in file', file.name, neighbours)}")
     # Named after its content and compiled from source, so that a notebook sees each edit at once.
     code = file.read_bytes()
-    name = f"qsim_plugin_{fingerprint(str(file), code.hex())}"
+    name = f"{MODULE_PREFIX}{fingerprint(str(file), code.hex())}"
     if name not in sys.modules:
         _make_importable(file.parent)
         module = sys.modules[name] = ModuleType(name)

@@ -1,0 +1,93 @@
+"""`qsim run`: do the fits that a folder lacks."""
+
+import signal
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsim.errors import InputError
+from qsim.records.seed import fingerprint
+from qsim.runner.design import Design
+from qsim.runner.growth import StalePolicy, adopt, check_folder
+from qsim.runner.progress import say
+from qsim.runner.schedule import Schedule, Shard, deal
+from qsim.runner.session import StoppedError, choose_jobs, claim, execute
+from qsim.storage import Results, read
+from qsim.storage.compaction import compact
+from qsim.storage.presence import present
+from qsim.study import Study, load_study
+
+Config = str | Path | Mapping[str, Any]
+Only = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
+
+
+def run(
+    config: Config,
+    out: str | Path | None = None,
+    jobs: int | None = None,
+    replications: int | None = None,
+    only: Only = None,
+    shard: str | tuple[int, int] | None = None,
+    *,
+    retry_failed: bool = False,
+    stale: StalePolicy = "refuse",
+    progress: bool = True,
+) -> Results:
+    """Run a study, or what is missing of it, and return its results.
+
+    `config` is a YAML file or the same as a dict. `out` defaults to `results/NAME`, and `jobs` to all
+    cores. `only` picks cells, as in `{"method": "nbpss", "replication": 7}`, and `shard="2/10"` picks a
+    tenth of the work. `stale` says what to do with stored fits that an edit has outdated.
+    """
+    part = None if shard is None else Shard.parse(shard)
+    if jobs is not None:
+        choose_jobs(jobs)
+    whole = load_study(config, replications=replications)
+    study = whole.select(only) if only else whole
+    folder = results_folder(whole, out)
+    with claim(folder, study=fingerprint(whole.config), only=_picked(study), shard=part) as name:
+        adopt(whole, folder, stale, name)
+        schedule = _schedule(study, read(folder), retry_failed, part)
+        if schedule.fits:
+            stopped_by = execute(schedule, folder, name, jobs, progress)
+        else:
+            stopped_by = None
+            if progress:
+                say(f"nothing to run: {folder} has these fits already")
+    if not present(folder):  # else the last run to end does it
+        compact(folder)
+    if stopped_by:
+        raise (
+            KeyboardInterrupt(StoppedError(stopped_by))
+            if stopped_by == signal.SIGINT
+            else StoppedError(stopped_by)
+        )
+    return read(folder)
+
+
+def results_folder(study: Study, out: str | Path | None) -> Path:
+    if out is None and (Path(study.name).name != study.name or study.name == ".."):
+        raise InputError(f"the name '{study.name}' cannot be a folder in results/; choose one with --out")
+    folder = Path("results", study.name) if out is None else Path(out).expanduser()
+    check_folder(folder)
+    return folder
+
+
+def _picked(study: Study) -> dict[str, list[str]]:
+    picked = defaultdict(list)
+    for key, value in study.only or ():
+        picked[key].append(str(value))
+    return picked
+
+
+def _schedule(study: Study, results: Results, retry_failed: bool, shard: Shard | None) -> Schedule:
+    design = Design(study, results.manifest)
+    if not design.cells.keys() <= results.manifest.cells.keys():
+        raise InputError("--only splits fits that the metric `crossing` compares; leave tau out of it")
+    schedule = Schedule.of(design, results, retry_failed)
+    if shard is None:
+        return schedule
+    return schedule.restricted(deal(design, np.ones_like(schedule.mine), shard.total) == shard.number)

@@ -1,0 +1,94 @@
+"""Where a worker's CPU time and memory go."""
+
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+from qsim.fitters.contract import Method
+
+
+def cpu_seconds() -> float:
+    """This process's CPU time, and that of the commands that it has waited for."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def peak_bytes() -> int:
+    if sys.platform == "linux":  # getrusage would start from the parent's peak
+        with open("/proc/self/status") as lines:  # noqa: PTH123
+            return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+@dataclass
+class Spent:
+    seconds: float = 0.0
+
+
+class Meter:
+    """CPU seconds by stage. Importing and compiling kernels is the stage `loading`, wherever it happens."""
+
+    def __init__(self, on_loading: Callable[[bool], None] = lambda is_loading: None) -> None:
+        self.seconds: dict[str, float] = defaultdict(float, loading=cpu_seconds())
+        self._on_loading = on_loading
+        self._depth = 0
+        self._since = 0.0
+        self._is_listening = False
+
+    @contextmanager
+    def charge(self, stage: str) -> Iterator[Spent]:
+        spent, start = Spent(), cpu_seconds() - self.seconds["loading"]
+        try:
+            yield spent
+        finally:
+            spent.seconds = max(cpu_seconds() - self.seconds["loading"] - start, 0.0)
+            self.seconds[stage] += spent.seconds
+
+    def load(self, method: Method) -> None:
+        """Import what a method needs, so that its first fit is not charged for that."""
+        self._start()
+        try:
+            resolve_name(method.fitter if isinstance(method.fitter, str) else "pandas")
+            if "numba" in sys.modules and not self._is_listening:
+                self._listen()
+        finally:
+            self._stop()
+
+    def _listen(self) -> None:
+        from numba.core import event
+
+        meter = self
+
+        class Listener(event.Listener):
+            def on_start(self, _: Any) -> None:
+                meter._start()
+
+            def on_end(self, _: Any) -> None:
+                meter._stop()
+
+        event.register("numba:compiler_lock", Listener())  # held to compile, and to read the cache
+        self._is_listening = True
+
+    def _start(self) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._on_loading(True)
+            self._since = cpu_seconds()
+
+    def _stop(self) -> None:
+        self._depth -= 1
+        if self._depth == 0:
+            self.seconds["loading"] += cpu_seconds() - self._since
+            self._on_loading(False)

@@ -1,0 +1,203 @@
+"""Supervise worker processes, so that a crash or a hang costs one fit and nothing else.
+
+Each worker is a process from joblib's loky, with a pipe of its own. An executor would not do: it
+returns a task's results only at the end, and one dead worker breaks it for all.
+"""
+
+import math
+import os
+import pickle
+import signal
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import wait
+from typing import Any, Protocol
+
+from joblib.externals.loky.backend.process import LokyProcess
+
+from qsim.errors import QsimError
+from qsim.runner.design import Design
+from qsim.runner.fitting import Bench
+from qsim.runner.rows import Row, fault_rows
+from qsim.runner.schedule import Task
+from qsim.runner.worker import Clock, Fatal, Fitted, Idle, Truth, kill_tree, serve
+
+_ONE_THREAD = dict.fromkeys(
+    [f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")]
+    + ["VECLIB_MAXIMUM_THREADS"],
+    "1",
+)
+_TICK_SECONDS = 0.05
+_SUSPENDED_SECONDS = 2.0  # a longer gap between ticks means that the whole run was paused
+_SET_UP_SECONDS = 600.0  # added to a time limit while data are generated or kernels compiled
+_FROM_OUTSIDE = (-9, -15)  # SIGKILL and SIGTERM
+_MOST_FAILED_STARTS = 5
+
+
+class Sink(Protocol):
+    def add_fits(self, task: Task, rows: dict[int, list[Row]]) -> None: ...
+
+    def add_truth(self, task: Task, curves: dict[str, list[Any]]) -> None: ...
+
+    def tick(self) -> None: ...
+
+
+class _Slot:
+    """One worker, and how far it has got with its task."""
+
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        self.connection, theirs = Pipe()
+        self.process = LokyProcess(target=serve, args=(theirs, *arguments), env=_ONE_THREAD)
+        self.process.start()
+        theirs.close()
+        self.task: Task | None = None
+        self.unfitted: list[int] = []
+        self.unreported: list[int] = []
+        self.deadline = math.inf
+        self.usage: Idle | None = None
+
+    def messages(self) -> Iterator[Any]:
+        with suppress(EOFError, OSError):
+            while self.connection.poll():
+                yield self.connection.recv()
+
+    def stop(self) -> int:
+        """Kill the worker if it still lives, and give its exit code."""
+        if self.process.is_alive():
+            kill_tree(self.process.pid)
+        self.process.join()
+        self.connection.close()
+        return self.process.exitcode
+
+
+class Pool:
+    def __init__(self, design: Design, tasks: Iterator[Task], sink: Sink, bench: type[Bench] = Bench) -> None:
+        self._strands = design.strands
+        self._arguments = (os.getpid(), pickle.dumps(design.study), design.fingerprint, bench)
+        self._tasks = tasks
+        self._urgent: deque[Task] = deque()
+        self._sink = sink
+        self._slots: list[_Slot] = []
+        self._failed_starts = 0
+        self.seconds: Counter[str] = Counter()  # CPU time of all workers, by stage
+        self.peak_bytes = 0  # of the largest worker
+
+    def run(self, jobs: int, should_stop: Callable[[], bool] = lambda: False) -> None:
+        try:
+            ticked = time.monotonic()
+            while not should_stop() and self._staff(jobs):
+                ready = wait([slot.connection for slot in self._slots], _TICK_SECONDS)
+                gap, ticked = time.monotonic() - ticked, time.monotonic()
+                for slot in list(self._slots):
+                    slot.deadline += gap if gap > _SUSPENDED_SECONDS else 0.0
+                    self._attend(slot, slot.connection in ready)
+                self._sink.tick()
+            for slot in self._slots:  # what was finished when the signal came
+                for message in slot.messages():
+                    if isinstance(message, Fitted | Truth):
+                        self._receive(slot, message)
+        finally:
+            for slot in list(self._slots):
+                self._dismiss(slot)
+
+    def _staff(self, jobs: int) -> bool:
+        """Start a worker for each waiting task, up to `jobs`. Say whether any is at work."""
+        while len(self._slots) < jobs and self._has_waiting(1 + sum(not slot.usage for slot in self._slots)):
+            self._slots.append(_Slot(self._arguments))
+        return bool(self._slots)
+
+    def _has_waiting(self, count: int) -> bool:
+        while len(self._urgent) < count and (task := next(self._tasks, None)):
+            self._urgent.append(task)
+        return len(self._urgent) >= count
+
+    def _attend(self, slot: _Slot, has_mail: bool) -> None:
+        is_alive = slot.process.is_alive()  # asked first, so that its last messages are not missed
+        for message in slot.messages() if has_mail or not is_alive else ():
+            self._receive(slot, message)
+            if isinstance(message, Idle):
+                return self._assign(slot)
+        if not is_alive:
+            self._recover_from_crash(slot)
+        elif time.monotonic() > slot.deadline and slot.task:
+            self._dismiss(slot)
+            limit = self._strands[slot.task.strand].timeout or 0.0
+            self._recover(
+                slot, slot.task, "timeout", f"no result within the time limit of {limit:g} s", limit
+            )
+        return None
+
+    def _receive(self, slot: _Slot, message: Any) -> None:
+        if isinstance(message, Fatal):
+            raise QsimError(message.message)
+        if isinstance(message, Idle):
+            slot.usage, slot.task, slot.deadline, self._failed_starts = message, None, math.inf, 0
+        elif isinstance(message, Clock):
+            self._wind(slot, message.is_running)
+        elif isinstance(message, Truth) and slot.task:
+            self._sink.add_truth(slot.task, message.curves)
+            slot.task = slot.task._replace(with_truth=False)
+        elif slot.task:
+            slot.unfitted.remove(message.cell)
+            slot.unreported = [cell for cell in slot.unreported if cell not in message.rows]
+            self._sink.add_fits(slot.task, message.rows)
+            self._wind(slot, True)
+
+    def _assign(self, slot: _Slot) -> None:
+        if not self._has_waiting(1):
+            return self._dismiss(slot)
+        slot.task = task = self._urgent.popleft()
+        slot.unfitted, slot.unreported = list(task.cells), list(task.cells)
+        self._wind(slot, False)
+        with suppress(OSError):  # if it has just died, the next tick finds out
+            slot.connection.send(task)
+        return None
+
+    def _wind(self, slot: _Slot, is_running: bool) -> None:
+        """Set the deadline for the next result. A batch may take as long as all its open fits together."""
+        if slot.task and (limit := self._strands[slot.task.strand].timeout):
+            fits = 1 if slot.task.singly else max(len(slot.unfitted), 1)
+            slot.deadline = time.monotonic() + limit * fits + (0.0 if is_running else _SET_UP_SECONDS)
+
+    def _dismiss(self, slot: _Slot) -> int:
+        self._slots.remove(slot)
+        if slot.usage:
+            self.seconds.update(slot.usage.seconds)
+            self.peak_bytes = max(self.peak_bytes, slot.usage.peak_bytes)
+        return slot.stop()
+
+    def _recover_from_crash(self, slot: _Slot) -> None:
+        code, task = self._dismiss(slot), slot.task
+        if task is None:
+            self._failed_starts += 1
+            if self._failed_starts >= _MOST_FAILED_STARTS:
+                raise QsimError(f"workers cannot start: each {_fate(code)}")
+        elif code in _FROM_OUTSIDE and not task.was_killed:
+            # It may be no fault of the fit's: a scheduler or a user ends processes this way too.
+            self._requeue(task._replace(cells=tuple(slot.unreported), was_killed=True))
+        else:
+            self._recover(slot, task, "crashed", f"the worker {_fate(code)}", 0.0)
+
+    def _recover(self, slot: _Slot, task: Task, status: str, message: str, seconds: float) -> None:
+        """Blame the fit that was running, or else run the batch's fits singly to find it."""
+        rest = slot.unreported
+        if slot.unfitted and (task.singly or len(task.cells) == 1):
+            culprit = slot.unfitted[0]
+            rows = fault_rows(self._strands[task.strand], culprit, status, message, seconds)
+            self._sink.add_fits(task, {culprit: rows})
+            rest = [cell for cell in rest if cell != culprit]
+        self._requeue(task._replace(cells=tuple(rest), singly=True, with_truth=False, was_killed=False))
+
+    def _requeue(self, task: Task) -> None:
+        if task.cells:
+            self._urgent.appendleft(task)
+
+
+def _fate(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    hint = "; it may have run out of memory" if code == -9 else ""
+    return f"was ended by signal {-code} ({signal.strsignal(-code)}){hint}"

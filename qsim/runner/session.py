@@ -1,0 +1,124 @@
+"""One process's turn in a results folder: announce it, run a schedule, and leave things tidy."""
+
+import os
+import random
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from qsim.errors import InputError, QsimError
+from qsim.runner.progress import count, say, showing_progress
+from qsim.runner.recorder import Recorder
+from qsim.runner.schedule import Schedule
+from qsim.storage.files import WriteError
+from qsim.storage.journal import JournalWriter
+from qsim.storage.manifest import Manifest
+from qsim.storage.presence import SILENCE_SECONDS, marked, new_name, present
+from qsim.storage.provenance import describe_run, now, save_run
+
+MOST_JOBS = 4_096
+_STOP_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)
+]
+_ATTEMPTS = 3
+
+
+class StoppedError(QsimError):
+    """A signal ended the run early. All that was finished is stored."""
+
+    def __init__(self, number: int) -> None:
+        name = signal.Signals(number).name
+        super().__init__(f"stopped by {name}. Finished fits are stored; the same command goes on from here")
+        self.signal = number
+
+
+def choose_jobs(jobs: int | None) -> int:
+    """By default every core that is ours. Inside a Slurm job, joblib may see the whole node."""
+    if jobs not in (None, -1):
+        if not (isinstance(jobs, int) and 1 <= jobs <= MOST_JOBS):
+            raise InputError(f"--jobs must be a whole number from 1 to {MOST_JOBS:,}, not {jobs}")
+        return jobs
+    if "SLURM_JOB_ID" in os.environ:
+        return int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
+    import joblib
+
+    return joblib.cpu_count()
+
+
+@contextmanager
+def claim(folder: Path, **scope: Any) -> Iterator[str]:
+    """Announce a run and give its name, or refuse if another one is at work on the same fits."""
+    for _ in range(_ATTEMPTS):
+        with marked(folder, name := new_name(), scope=scope):
+            others = (marker for other, marker in present(folder).items() if other != name)
+            rival = next((marker for marker in others if _overlap(scope, marker["scope"])), None)
+            if rival is None:
+                yield name
+                return
+        time.sleep(random.uniform(0, 0.2))  # two that started together have both stepped back
+    assert rival is not None
+    raise QsimError(
+        f"another run is at work in {folder} (process {rival['pid']} on {rival['host']}). Wait for it, or use "
+        f"another --out. A run that was killed on another host counts as gone after {SILENCE_SECONDS} s"
+    )
+
+
+def _overlap(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    if "slurm" in mine or "slurm" in theirs:
+        return ("slurm" in mine) != ("slurm" in theirs)
+    if mine["study"] != theirs["study"]:
+        return True
+    my_only, their_only = mine["only"], theirs["only"]
+    if my_only != their_only:
+        return not any(
+            set(my_only[key]).isdisjoint(their_only[key]) for key in my_only.keys() & their_only.keys()
+        )
+    my_shard, their_shard = mine["shard"], theirs["shard"]
+    return not (my_shard and their_shard and my_shard[1] == their_shard[1] and my_shard[0] != their_shard[0])
+
+
+def execute(schedule: Schedule, folder: Path, run: str, jobs: int | None, is_shown: bool) -> int | None:
+    """Run the scheduled fits into a journal. Give the signal that cut this short, if one did."""
+    from qsim.runner.pool import Pool
+
+    jobs, fits = min(choose_jobs(jobs), int(schedule.mine.sum())), schedule.fits
+    record = describe_run(run) | {"jobs": jobs, "scheduled": fits}
+    save_run(folder, record)
+    if is_shown:
+        say(f"running {count(fits, 'fit')} on {count(jobs, 'worker')} into {folder}")
+    journal, started = JournalWriter(folder, run, Manifest.load(folder)), time.monotonic()
+    with _catching_signals() as caught, showing_progress(fits, is_shown) as advance:
+        recorder = Recorder(schedule.design, journal, advance)
+        pool = Pool(schedule.design, schedule.tasks(), recorder)
+        try:
+            pool.run(jobs, lambda: bool(caught))
+            recorder.settle(lambda: bool(caught))
+        finally:
+            recorder.flush()
+            journal.close()
+            seconds = {stage: round(value, 3) for stage, value in sorted(pool.seconds.items())}
+            usage = {"cpu_seconds": seconds, "peak_worker_bytes": pool.peak_bytes}
+            usage["wall_seconds"] = round(time.monotonic() - started, 3)
+            with suppress(WriteError):  # which would hide the error that came first
+                save_run(folder, record | {"ended": now(), "usage": usage})
+    return caught[0] if caught else None
+
+
+@contextmanager
+def _catching_signals() -> Iterator[list[int]]:
+    """Note the signals that ask for a stop, so that the run can end between two records."""
+    caught: list[int] = []
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) is not signal.SIG_IGN or number.name != "SIGHUP":  # respects nohup
+                before[number] = signal.signal(number, lambda number, _: caught.append(number))
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

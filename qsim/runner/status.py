@@ -1,0 +1,85 @@
+"""`qsim status`: what is done, what failed and why, and who is at work."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsim.runner.progress import count, duration
+from qsim.runner.slurm.queue import describe_queue
+from qsim.storage import Counts, Results, read
+from qsim.storage.columns import STATUSES
+from qsim.storage.presence import present
+
+_MOST_FAULTS = 5
+_MOST_LINES = 20
+_HEADINGS = ("planned", "done", "failed", "timeout", "crashed", "pending")
+
+
+def describe_status(folder: Path) -> str:
+    results = read(folder)
+    outcomes = results.outcomes()
+    planned = np.array([cell.planned for cell in results.manifest.cells.values()], dtype=bool)
+    total = Counts.of(outcomes[planned])
+    headline = f"{total.ok:,} done, {total.unsuccessful:,} failed, {total.pending:,} pending"
+    sections = [
+        [f"{results.name}: {headline}, of {count(total.planned, 'fit')}"],
+        _by_method(results, outcomes, planned),
+        describe_faults(results) if total.unsuccessful else [],
+        [*_activity(results, total), *describe_queue(folder)],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _by_method(results: Results, outcomes: np.ndarray, planned: np.ndarray) -> list[str]:
+    labels = np.array(results.manifest.cell_keys["method"].to_pylist())
+    rows = [("method", *_HEADINGS)]
+    for label in dict.fromkeys(labels[planned].tolist()):
+        rows.append((label, *(f"{number:,}" for number in Counts.of(outcomes[planned & (labels == label)]))))
+    return aligned(rows)
+
+
+def aligned(rows: list[tuple[str, ...]], labels: int = 1) -> list[str]:
+    """A plain table: the first `labels` columns to the left, the rest to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    sides = ["<"] * labels + [">"] * (len(widths) - labels)
+    return ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in rows]
+
+
+def describe_faults(results: Results) -> list[str]:
+    """The commonest failures, each with the command that replays one of them."""
+    faults = results.table("fits", [*results.keys, "status", "message"], {"status": STATUSES[1:]})
+    kinds = list(zip(*(faults[name].to_pylist() for name in ("method", "status", "message")), strict=True))
+    tally = Counter(kinds)
+    lines = []
+    for kind, number in tally.most_common(_MOST_FAULTS):
+        method, status, message = kind
+        example = faults.slice(kinds.index(kind), 1).select(results.keys).to_pylist()[0]
+        lines.append(f"{method}, {status} in {count(number, 'fit')}:")
+        lines += [f"    {line}" for line in (message or "").splitlines()[:_MOST_LINES]]
+        lines.append(f"  {replay_command(results.folder, example)}")
+    if len(tally) > _MOST_FAULTS:
+        lines.append(
+            f"and {count(len(tally) - _MOST_FAULTS, 'other message')}; see the column `message` of fits"
+        )
+    return [*lines, "`qsim run --retry-failed` runs failed fits again."] if lines else []
+
+
+def replay_command(folder: Path, keys: dict[str, Any]) -> str:
+    picks = [f"{key}={value}" for key, value in keys.items() if value is not None and key != "response"]
+    return shlex.join(["qsim", "replay", str(folder), *(word for pick in picks for word in ("--only", pick))])
+
+
+def _activity(results: Results, total: Counts) -> list[str]:
+    running = list(present(results.folder).values())
+    stored = results.table("fits", ["seconds"])["seconds"].to_numpy()
+    lines = [f"CPU time of the stored fits: {duration(float(stored.sum()))}"] if len(stored) else []
+    if len(running) == 1:
+        lines.append(f"Running: process {running[0]['pid']} on {running[0]['host']}")
+    elif running:
+        lines.append(f"Running: {len(running):,} processes")
+    elif total.pending:
+        lines.append("No run is at work; the same `qsim run` or `qsim slurm` command goes on from here.")
+    return lines

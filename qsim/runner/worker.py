@@ -1,0 +1,130 @@
+"""The life of a worker process: take a task, send each fit's rows as they come, ask for the next."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import psutil
+
+from qsim.errors import QsimError
+from qsim.fitters.plugins.loader import EditedError
+from qsim.runner.design import Design
+from qsim.runner.fitting import Bench, explain
+from qsim.runner.meter import Meter, peak_bytes
+from qsim.runner.rows import Row
+from qsim.runner.schedule import Task
+
+# These reach a whole process group, but what to do about them is for the supervisor to decide.
+GROUP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGUSR1") if hasattr(signal, name)]
+
+
+class Clock(NamedTuple):
+    """Whether the time now passing counts towards the fit's time limit."""
+
+    is_running: bool
+
+
+class Truth(NamedTuple):
+    curves: dict[str, list[Any]]
+
+
+class Fitted(NamedTuple):
+    cell: int
+    rows: dict[int, list[Row]]  # of the cells that are now complete
+
+
+class Idle(NamedTuple):
+    """Ready for a task. It carries what the worker has used so far."""
+
+    seconds: dict[str, float]
+    peak_bytes: int
+
+
+class Fatal(NamedTuple):
+    message: str
+
+
+def serve(
+    connection: Connection, supervisor: int, study: bytes, fingerprint: str, bench: type[Bench]
+) -> None:
+    for number in GROUP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=_die_with, args=(supervisor,), daemon=True).start()
+    code = 0
+    try:
+        _Server(connection, bench, _rebuild(study, fingerprint)).run()
+    except (EOFError, ConnectionError):
+        pass  # the supervisor has no more tasks, or is gone
+    except SystemExit as stop:  # from a plug-in
+        code = stop.code if isinstance(stop.code, int) else 1
+    except Exception as error:
+        connection.send(Fatal(explain(error)))
+    finally:
+        sys.stdout.flush()
+        os._exit(code)  # at once, whatever threads a plug-in has left
+
+
+def _rebuild(study: bytes, fingerprint: str) -> Design:
+    design = Design(pickle.loads(study))
+    if design.fingerprint != fingerprint:
+        raise EditedError("a plug-in or data file of the study was edited during the run")
+    return design
+
+
+class _Server:
+    def __init__(self, connection: Connection, bench: type[Bench], design: Design) -> None:
+        self._connection = connection
+        self._is_fitting = False
+        self._meter = Meter(self._on_loading)
+        self._bench = bench(design, self._meter)
+        self._loaded: set[str] = set()
+
+    def run(self) -> None:
+        while True:
+            self._connection.send(Idle(dict(self._meter.seconds), peak_bytes()))
+            self._do(self._connection.recv())
+
+    def _do(self, task: Task) -> None:
+        design = self._bench.design
+        strand = design.strands[task.strand]
+        self._is_fitting = False
+        if strand.batch.label not in self._loaded:
+            self._meter.load(strand.batch.method)
+            self._loaded.add(strand.batch.label)
+        if task.with_truth:
+            # A fault in the scenario shows, with its message, in the fits that follow.
+            with self._meter.charge("generation"), suppress(QsimError):
+                self._connection.send(Truth(design.study.curves(strand.scenario)))
+        self._bench.perform(task, lambda cell, rows: self._connection.send(Fitted(cell, rows)), self._begin)
+
+    def _begin(self) -> None:
+        self._is_fitting = True
+        self._connection.send(Clock(True))
+
+    def _on_loading(self, is_loading: bool) -> None:
+        if self._is_fitting:
+            self._connection.send(Clock(not is_loading))
+
+
+def _die_with(supervisor: int) -> None:
+    """A supervisor that is killed outright cannot stop its workers, so they watch it."""
+    with suppress(psutil.Error):
+        process = psutil.Process(supervisor)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.25)
+    kill_tree(os.getpid())
+
+
+def kill_tree(pid: int) -> None:
+    """Kill a worker and the commands that it has started."""
+    with suppress(psutil.Error):
+        worker = psutil.Process(pid)
+        for process in (*worker.children(recursive=True), worker):
+            with suppress(psutil.Error):
+                process.kill()
