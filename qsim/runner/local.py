@@ -15,7 +15,7 @@ from qsim.runner.growth import StalePolicy, adopt, check_folder
 from qsim.runner.progress import say
 from qsim.runner.schedule import Schedule, Shard, deal
 from qsim.runner.session import StoppedError, choose_jobs, claim, execute
-from qsim.storage import Results, read
+from qsim.storage import Manifest, Results, read
 from qsim.storage.compaction import compact
 from qsim.storage.presence import present
 from qsim.study import Study, load_study
@@ -83,10 +83,16 @@ def _picked(study: Study) -> dict[str, list[str]]:
     return picked
 
 
-def _schedule(study: Study, results: Results, retry_failed: bool, shard: Shard | None) -> Schedule:
-    design = Design(study, results.manifest)
-    if not design.cells.keys() <= results.manifest.cells.keys():
+def selected_design(study: Study, manifest: Manifest) -> Design:
+    """The part that `only` picked of a study that the folder has adopted."""
+    design = Design(study, manifest)
+    if not design.cells.keys() <= manifest.cells.keys():
         raise InputError("--only splits fits that the metric `crossing` compares; leave tau out of it")
+    return design
+
+
+def _schedule(study: Study, results: Results, retry_failed: bool, shard: Shard | None) -> Schedule:
+    design = selected_design(study, results.manifest)
     schedule = Schedule.of(design, results, retry_failed)
     if shard is None:
         return schedule

@@ -1,7 +1,96 @@
-"""Slurm's view of a folder's submissions."""
+"""Talk to Slurm: submit a script, and find a folder's jobs in the queue."""
 
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
+
+from qsim.errors import QsimError
+
+SLURM = "slurm"  # the submissions' home within a results folder
+_DEFAULT_MAX_ARRAY_SIZE = 1001
+_PATIENCE_SECONDS = 60
+
+
+class Job(NamedTuple):
+    submission: Path
+    id: str
+    task: int | None  # None for the collecting job
+    state: str
+    reason: str
+
+
+def submit(script: Path, *options: str) -> str:
+    """Send a script to the queue, and give its job id."""
+    if not shutil.which("sbatch"):
+        raise QsimError(f"there is no sbatch on this machine; the script is {script}")
+    answer = _ask("sbatch", "--parsable", *options, str(script))
+    found = re.search(r"^(\d+)(;.*)?$", answer, re.MULTILINE)  # sites add banners, and federations a cluster
+    if not found:
+        raise QsimError(f"sbatch gave no job id: {answer.strip()}")
+    return found[1]
+
+
+def queued(folder: Path) -> list[Job]:
+    """The jobs that wait or run. They are known by their working folder, so it does not matter who sent them."""
+    home = folder.resolve() / SLURM
+    if not (home.is_dir() and shutil.which("squeue")):
+        return []
+    jobs = []
+    for line in _ask(
+        "squeue", "--me", "--all", "--array", "--noheader", "--format=%F|%K|%T|%r|%Z"
+    ).splitlines():
+        parts = line.split("|", 4)
+        if len(parts) == 5 and Path(parts[4]).parent == home and parts[2] != "COMPLETING":
+            job, task, state, reason, submission = parts
+            jobs.append(
+                Job(Path(submission), job, int(task) if task.isdigit() else None, state.lower(), reason)
+            )
+    return jobs
 
 
 def describe_queue(folder: Path) -> list[str]:
-    return []
+    try:
+        jobs = queued(folder)
+    except QsimError as error:
+        return [f"Slurm: {error}"]
+    lines = []
+    for job_id in sorted({job.id for job in jobs}):
+        parts = [job for job in jobs if job.id == job_id]
+        states = Counter(
+            f"{job.state} ({job.reason})" if job.state == "pending" else job.state for job in parts
+        )
+        if parts[0].task is None:
+            lines.append(f"Slurm job {job_id}, to collect the results: {next(iter(states))}")
+        else:
+            tally = ", ".join(f"{number:,} {state}" for state, number in sorted(states.items()))
+            lines.append(f"Slurm array {job_id}: {tally}")
+    if not lines and (folder / SLURM).is_dir() and shutil.which("squeue"):
+        return [f"Slurm has no job for this folder; the logs are in {folder / SLURM}"]
+    return lines
+
+
+def most_tasks() -> int:
+    """The largest array index that the cluster takes."""
+    try:
+        found = re.search(
+            r"^MaxArraySize\s*=\s*(\d+)", _ask("scontrol", "show", "config", patience=5), re.MULTILINE
+        )
+    except QsimError:
+        found = None
+    return max((int(found[1]) if found else _DEFAULT_MAX_ARRAY_SIZE) - 1, 1)
+
+
+def _ask(*command: str, patience: int = _PATIENCE_SECONDS) -> str:
+    # A user's own defaults for squeue could hide some of our jobs.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=patience)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise QsimError(f"{command[0]} failed: {error}") from None
+    if done.returncode:
+        raise QsimError(f"{command[0]} failed: {done.stderr.strip()}")
+    return done.stdout

@@ -1,0 +1,90 @@
+"""`qsim replay`: run one fit again in this process, where a traceback or a debugger can reach it."""
+
+import faulthandler
+import traceback
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from qsim.errors import InputError
+from qsim.records.fit import Failure
+from qsim.runner.design import Design, Strand
+from qsim.runner.fitting import problem_of
+from qsim.runner.local import Only
+from qsim.runner.progress import count
+from qsim.storage import Results, read
+from qsim.storage.columns import STATUSES
+from qsim.study import Study, load_study
+
+
+def replay(folder: Path, only: Only = None, debug: bool = False) -> bool:
+    """Print the outcome of the fit that `only` picks, or of the first failed one among several. Store nothing."""
+    results = read(folder)
+    manifest = results.manifest
+    study = load_study(manifest.config, folder=Path(manifest.config_folder), only=only)
+    strand, cell, replication = _choose(study, results)
+    keys = {**_labels(strand, cell), "replication": replication}
+    print("Replaying " + ", ".join(f"{key}={value}" for key, value in keys.items()), flush=True)
+    if strand.cells[cell] not in manifest.cells:
+        print("Its code or data have been edited since the run.", flush=True)
+    faulthandler.enable(2)  # a crash in compiled code then shows where Python was
+    try:
+        with threadpool_limits(1):
+            return _fit(strand, cell, replication)
+    except (Exception, SystemExit, KeyboardInterrupt) as error:
+        traceback.print_exc()
+        if debug:
+            import pdb
+
+            pdb.post_mortem(error.__traceback__)
+        return False
+
+
+def _choose(study: Study, results: Results) -> tuple[Strand, int, int]:
+    design = Design(study, results.manifest)
+    fits = sum(len(strand.cells) for strand in design.strands) * len(study.replications)
+    if fits == 1:
+        return design.strands[0], 0, study.replications[0]
+    # Matched by label, since a plug-in's cells change their ids while its fault is being fixed.
+    faults = results.table(
+        "fits", results.keys, {"status": STATUSES[1:], "replication": list(study.replications)}
+    )
+    rows = faults.sort_by("replication").to_pylist()
+    for strand in design.strands:
+        for cell in range(len(strand.cells)):
+            labels = _labels(strand, cell)
+            for row in rows:
+                is_same = all(row[key] in (value, str(value)) for key, value in labels.items())
+                if is_same and row["response"] in (None, *strand.batch.cells[cell].levels):
+                    return strand, cell, row["replication"]
+    keys = ", ".join(key for key in results.keys if key not in ("response", "parameter"))
+    raise InputError(f"{count(fits, 'fit')} match and none has failed; pick one with --only, by {keys}")
+
+
+def _labels(strand: Strand, cell: int) -> dict[str, Any]:
+    chosen = strand.batch.cells[cell]
+    scenario = {"scenario": strand.scenario.name, **strand.scenario.axes}
+    return {
+        **scenario,
+        "method": strand.batch.label,
+        **chosen.axes,
+        "tau": next(iter(chosen.levels.values())),
+    }
+
+
+def _fit(strand: Strand, cell: int, replication: int) -> bool:
+    batch, sample = strand.batch, strand.scenario.generate(replication)
+    is_ok = True
+    for result in batch.method.fit(problem_of(strand, sample), [batch.cells[cell].setting]):
+        if isinstance(result, Failure):
+            print(f"failed: {result.message}")
+            is_ok = False
+            continue
+        values = {**batch.scorer(sample).score(result).fit, **result.diagnostics}
+        shown = {
+            name: f"{value:.6g}" if isinstance(value, float) else value for name, value in values.items()
+        }
+        print("ok", *(f"  {name}: {value}" for name, value in shown.items() if value is not None), sep="\n")
+        print(*result.notes, sep="\n", end="\n" if result.notes else "")
+    return is_ok

@@ -1,0 +1,61 @@
+"""What the sbatch scripts run: `task SUBMISSION INDEX`, or `collect SUBMISSION`."""
+
+import signal
+import sys
+from pathlib import Path
+
+from qsim.errors import QsimError
+from qsim.runner.design import Design
+from qsim.runner.progress import say
+from qsim.runner.schedule import Schedule
+from qsim.runner.session import StoppedError, claim, execute
+from qsim.runner.slurm.frozen import Plan
+from qsim.runner.status import describe_status
+from qsim.storage import read
+from qsim.storage.compaction import compact
+from qsim.storage.presence import present
+from qsim.study import load_study
+
+
+def task(submission: Path, index: int) -> None:
+    """Do one array task's share. It comes from the frozen plan, never from Slurm's idea of the array's size."""
+    folder, plan = submission.parents[1], Plan.load(submission)
+    if not 1 <= index <= plan.owners.max():
+        raise QsimError(f"this array has tasks 1 to {plan.owners.max()}, not {index}")
+    study = load_study(plan.config, folder=Path(plan.config_folder), only=plan.only, check=False)
+    with claim(folder, slurm=True) as name:
+        results = read(folder)
+        design = Design(study, results.manifest)
+        if design.fingerprint != plan.design:
+            raise QsimError("a plug-in or data file was edited after submission; run `qsim slurm` again")
+        if not design.cells.keys() <= results.manifest.cells.keys():
+            raise QsimError(f"{folder} has been given another study since submission; run `qsim slurm` again")
+        schedule = Schedule.of(design, results, plan.retry_failed).restricted(plan.owners == index)
+        stopped_by = execute(schedule, folder, name, None, True) if schedule.fits else None
+    if stopped_by == signal.SIGUSR1:
+        say("stopped at the time-limit warning. Finished fits are stored; `qsim slurm` submits the rest")
+    elif stopped_by:
+        raise StoppedError(stopped_by)
+    elif not present(folder) and not Schedule.of(design, read(folder)).restricted(plan.owners > 0).fits:
+        compact(folder)  # an array that was submitted by hand has no collecting job
+
+
+def collect(submission: Path) -> None:
+    compact(submission.parents[1])
+    print(describe_status(submission.parents[1]))
+
+
+def main(action: str, submission: str, index: str = "") -> None:
+    try:
+        if action == "collect":
+            collect(Path(submission))
+        elif index.isdigit():
+            task(Path(submission), int(index))
+        else:
+            raise QsimError("SLURM_ARRAY_TASK_ID is not set; send this script with sbatch")
+    except (QsimError, OSError) as error:
+        sys.exit(f"qsim: error: {error}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

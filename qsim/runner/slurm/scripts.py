@@ -1,0 +1,76 @@
+"""The two sbatch scripts. Users' text is quoted once for sbatch's own parser and once for the shell."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from qsim.runner.slurm.settings import Settings, format_time, one_line
+
+ARRAY, COLLECT, LOGS = "array.sbatch", "collect.sbatch", "logs"
+_WARNING_SECONDS = 10  # Slurm sends the warning up to a minute earlier than asked, and a task stops at once
+
+
+def array_script(name: str, submission: Path, tasks: int, settings: Settings) -> str:
+    limit = f"%{settings.parallel}" if settings.parallel else ""
+    options = {
+        "job-name": _job_name(name),
+        "array": f"1-{tasks}{limit}",
+        "cpus-per-task": str(settings.cpus),
+        "output": f"{LOGS}/task-%a.log",
+        "signal": f"B:USR1@{_WARNING_SECONDS}",
+    }
+    remark = "# With exec the time-limit warning reaches qsim, which stores its fits and stops."
+    return _script(
+        submission, options, settings, [remark, f'{_call("task", submission)} "$SLURM_ARRAY_TASK_ID"']
+    )
+
+
+def collect_script(name: str, submission: Path, settings: Settings) -> str:
+    options = {
+        "job-name": f"{_job_name(name)}-collect",
+        "cpus-per-task": "1",
+        "output": f"{LOGS}/collect.log",
+    }
+    remark = "# Moves the tasks' journals into the Parquet tables, and says what is still missing."
+    return _script(submission, options, settings, [remark, _call("collect", submission)])
+
+
+def _script(submission: Path, own: dict[str, str], settings: Settings, body: list[str]) -> str:
+    options = {
+        **own,
+        "ntasks": "1",
+        "time": settings.time and format_time(settings.time),
+        "partition": settings.partition,
+        "account": settings.account,
+        "mem": settings.memory,
+        "chdir": one_line(str(submission)),
+        "open-mode": "append",  # a requeued task keeps its log
+    }
+    lines = [
+        "#!/bin/bash",
+        *(f"#SBATCH --{key}={_quote(str(value))}" for key, value in options.items() if value),
+        *(f"#SBATCH {' '.join(map(_quote, words))}" for words in settings.sbatch),
+        "",
+        "set -e",
+        f"cd {shlex.quote(one_line(str(Path.cwd())))}",
+        *settings.setup,
+        "",
+        *body,
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _call(action: str, submission: Path) -> str:
+    return "exec " + shlex.join([sys.executable, "-m", "qsim.runner.slurm", action, str(submission)])
+
+
+def _job_name(name: str) -> str:
+    return "qsim-" + re.sub(r"[^A-Za-z0-9._-]+", "_", name)[:40]
+
+
+def _quote(text: str) -> str:
+    """sbatch splits at spaces and stops at #. It honours quotes and backslashes, and expands nothing."""
+    if re.fullmatch(r"[\w@%+=:,./-]+", text):
+        return text
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'

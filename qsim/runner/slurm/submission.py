@@ -1,0 +1,148 @@
+"""`qsim slurm`: share the missing fits among array tasks, write the scripts, and send them."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count as count_up
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsim.runner.design import Design
+from qsim.runner.growth import StalePolicy, adopt
+from qsim.runner.local import Config, Only, results_folder, selected_design
+from qsim.runner.progress import count, duration
+from qsim.runner.schedule import Schedule, balance, deal
+from qsim.runner.session import claim
+from qsim.runner.slurm import queue
+from qsim.runner.slurm.frozen import Plan
+from qsim.runner.slurm.scripts import ARRAY, COLLECT, LOGS, array_script, collect_script
+from qsim.runner.slurm.settings import Settings, format_time, one_line, read_settings
+from qsim.storage import Results, read
+from qsim.storage.compaction import compact
+from qsim.storage.files import write_text
+from qsim.study import load_study
+
+_DEFAULT_SECONDS = 4 * 3600
+_FILLED = (
+    0.6  # the share of its time limit that a task is sized to use; nodes may be slower than this machine
+)
+
+
+def prepare(
+    config: Config,
+    out: Path | None,
+    flags: Mapping[str, Any],
+    *,
+    submit: bool = False,
+    replications: int | None = None,
+    only: Only = None,
+    retry_failed: bool = False,
+    stale: StalePolicy = "refuse",
+) -> str:
+    """Write, and perhaps submit, an array for the fits that are neither stored nor queued. Say what was done."""
+    whole = load_study(config, replications=replications)
+    study = whole.select(only) if only else whole
+    settings = read_settings(study, flags)
+    folder = results_folder(whole, out)
+    one_line(str(folder.resolve()))
+    with claim(folder, slurm=True) as name:
+        adopt(whole, folder, stale, name)
+    results = read(folder)
+    missing = Schedule.of(selected_design(study, results.manifest), results, retry_failed)
+    schedule = missing.restricted(~_in_queue(folder, missing))
+    if not missing.fits:
+        compact(folder)
+        return f"Nothing to submit: {folder} has these fits already."
+    waiting = [f"{count(missing.fits - schedule.fits, 'fit')} already in the queue."] * (
+        schedule.fits < missing.fits
+    )
+    if not schedule.fits:
+        return "\n".join([f"Nothing to submit: {waiting[0]}", *queue.describe_queue(folder)])
+    owners, settings, notes = _share(schedule, results, settings)
+    submission = _write(folder, Plan.of(schedule.design, retry_failed, owners + 1), study.name, settings)
+    headline = (
+        f"{count(schedule.fits, 'fit')} in {count(int(owners.max()) + 1, 'task')}: {submission / ARRAY}"
+    )
+    return "\n".join(
+        [*waiting, headline, *notes, _send(submission, folder) if submit else _advice(submission)]
+    )
+
+
+def _in_queue(folder: Path, schedule: Schedule) -> np.ndarray:
+    tasks = defaultdict(list)
+    for job in queue.queued(folder):
+        if job.task is not None:
+            tasks[job.submission].append(job.task)
+    covered = np.zeros_like(schedule.mine)
+    for submission, numbers in tasks.items():
+        covered |= Plan.load(submission).covered(numbers, schedule.design)
+    return covered
+
+
+def _share(
+    schedule: Schedule, results: Results, settings: Settings
+) -> tuple[np.ndarray, Settings, list[str]]:
+    """Each task's owner, the settings with their gaps filled, and remarks for the user."""
+    design = schedule.design
+    per_fit = _stored_costs(design, results)
+    if np.isnan(per_fit[schedule.mine.any(axis=1)]).any() and not settings.tasks:
+        from qsim.runner.pilot import run_pilot
+
+        per_fit = np.array([cost.seconds / cost.fits for cost in run_pilot(design).costs])
+    costs = np.where(schedule.mine, schedule.sizes * np.maximum(per_fit, 1e-6)[:, None], 0.0)
+    wanted = settings.tasks
+    if not wanted:
+        settings = replace(settings, time=settings.time or _DEFAULT_SECONDS)
+        wanted = math.ceil(costs.sum() / (settings.cpus * (settings.time or 0) * _FILLED))
+    limit = queue.most_tasks()
+    tasks = min(wanted, limit, int(schedule.mine.sum()))
+    notes = [f"Slurm's MaxArraySize allows {limit:,} tasks, not {wanted:,}."] * (tasks == limit < wanted)
+    if np.isnan(costs).any():
+        return deal(design, schedule.mine, tasks), settings, notes
+    owners = balance(costs, tasks)
+    longest = max(np.bincount(owners[schedule.mine], costs[schedule.mine]).max() / settings.cpus, costs.max())
+    notes.append(
+        f"About {duration(costs.sum())} of CPU time; the longest task should take {duration(longest)}."
+    )
+    if settings.time and longest > settings.time:
+        notes.append(f"That is past the limit of {format_time(settings.time)}, so expect to submit again.")
+    return owners, settings, notes
+
+
+def _stored_costs(design: Design, results: Results) -> np.ndarray:
+    """Each strand's mean CPU time per stored fit, or NaN."""
+    rows = results.table("fits", ["cell", "seconds"], {"status": "ok"})
+    means = rows.group_by("cell").aggregate([("seconds", "mean")]).to_pydict()
+    by_cell = dict(zip(means["cell"], means["seconds_mean"], strict=True))
+    known = ([by_cell[name] for name in strand.cells if name in by_cell] for strand in design.strands)
+    return np.array([sum(seconds) / len(seconds) if seconds else np.nan for seconds in known])
+
+
+def _write(folder: Path, plan: Plan, name: str, settings: Settings) -> Path:
+    for number in count_up(1):
+        submission = folder.resolve() / queue.SLURM / f"{number:03d}"
+        try:
+            submission.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+    (submission / LOGS).mkdir()  # without it a job fails, and has nowhere to say why
+    plan.save(submission)
+    write_text(submission / ARRAY, array_script(name, submission, int(plan.owners.max()), settings))
+    write_text(submission / COLLECT, collect_script(name, submission, settings))
+    return submission
+
+
+def _send(submission: Path, folder: Path) -> str:
+    array = queue.submit(submission / ARRAY)
+    collector = queue.submit(submission / COLLECT, f"--dependency=afterany:{array}")
+    follow = shlex.join(["qsim", "status", str(folder)])
+    return f"Submitted array {array}, and job {collector} to collect its results. Follow them with: {follow}"
+
+
+def _advice(submission: Path) -> str:
+    return f"Add --submit to send it, or run: {shlex.join(['sbatch', str(submission / ARRAY)])}"
