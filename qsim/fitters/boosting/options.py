@@ -32,6 +32,8 @@ class PathOptions(Options):
     """Give the learner of each two-valued covariate an intercept of its own."""
     deselect: float = Field(0.0, ge=0, lt=1)
     """Drop learners with less than this share of the fall in risk, and refit; `true` means 0.01."""
+    prefer_empty: bool = True
+    """Stop at 0 iterations unless the tuned model is clearly better than a constant."""
 
     @field_validator("mstop", mode="before")
     @classmethod
@@ -54,7 +56,9 @@ class PathOptions(Options):
 
 
 class BoostingOptions(PathOptions):
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": {"start": "median", "scale_step": False}}
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper": {"prefer_empty": False, "start": "median", "scale_step": False}
+    }
 
     start: Literal["quantile", "median"] = "quantile"
     """The constant that the path starts from: the tau-quantile of y, or its median."""

@@ -1,0 +1,129 @@
+"""Keep the state of all learners up to date as residuals change sign.
+
+The gradient of the check loss changes only in the rows that flip, and the state is linear in it. So a flip
+adds a multiple of that row's influence: the state of a gradient that is 1 there and 0 elsewhere.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qsim.fitters.boosting.arithmetic import LEVELS, find_state
+from qsim.fitters.boosting.learners import Learners
+from qsim.numerics.jit import inline, step
+from qsim.numerics.lane_arrays import Buffer, indices_of, numbers_of
+from qsim.numerics.runs import add_multiple, zeros
+
+_CACHE_BYTES = 12_000_000  # per fold; only the part that is used is ever touched
+# Beyond these counts, fitting all flips at once is cheaper than finding the influence of each.
+_MOST_FLIPS = 64
+_MOST_NEWCOMERS = 3
+
+
+class Influences(NamedTuple):
+    """The influences of the rows that flipped last in one fold. No result depends on which are held."""
+
+    vectors: Buffer
+    slot_of_row: Buffer
+    row_of_slot: Buffer
+    next_slot: Buffer
+
+
+class Flips(NamedTuple):
+    """Room to list flips and to fit them."""
+
+    rows: Buffer
+    amounts: Buffer  # the change in each row's weighted gradient
+    sums: Buffer
+    state: Buffer
+    one: Buffer
+
+
+class Gradient(NamedTuple):
+    """What the learners of one path have been told."""
+
+    values: Buffer  # the weighted gradient of each row
+    changes: Buffer  # how often each row's value has changed, counting no further than 2
+    sums: Buffer  # kept up to date for levels alone
+    state: Buffer
+
+
+def empty_influences(learners: Learners) -> Influences:
+    slots = int(np.clip(_CACHE_BYTES // (8 * learners.size), 1, learners.rows))
+    no_row = np.full(slots, learners.rows)
+    return Influences(
+        zeros(slots * learners.size), indices_of(np.zeros(learners.rows)), indices_of(no_row), indices_of([0])
+    )
+
+
+def empty_flips(learners: Learners) -> Flips:
+    rows = learners.rows
+    return Flips(
+        indices_of(np.zeros(rows)), zeros(rows), learners.vector(), learners.vector(), numbers_of([1])
+    )
+
+
+def empty_gradient(learners: Learners) -> Gradient:
+    changes = numbers_of(np.zeros(learners.rows), np.uint8)
+    return Gradient(zeros(learners.rows), changes, learners.vector(), learners.vector())
+
+
+@inline
+def note_flip(flips: Flips, count: int, gradient: Gradient, row: int, value: float) -> int:
+    """List a row whose weighted gradient has become `value`, after the `count` listed so far."""
+    flips.rows[count] = row
+    flips.amounts[count] = value - gradient.values[row]
+    gradient.values[row] = value
+    return count + 1
+
+
+@inline
+def absorb(
+    learners: Buffer, smoothers: Buffer, cache: Influences, flips: Flips, count: int, gradient: Gradient
+) -> None:
+    """Bring the state up to date with the listed flips."""
+    rows, newcomers = flips.rows[:count], 0
+    for position in range(count):
+        is_new = gradient.changes[rows[position]] < 2
+        gradient.changes[rows[position]] += is_new
+        newcomers += is_new
+    if count > _MOST_FLIPS or newcomers > _MOST_NEWCOMERS:
+        _fit_all(learners, smoothers, rows, flips.amounts, flips.sums, flips.state)
+        add_multiple(gradient.sums, 1.0, flips.sums)
+        add_multiple(gradient.state, 1.0, flips.state)
+        return
+    for position in range(count):
+        amount = flips.amounts[position]
+        add_multiple(gradient.state, amount, _influence(learners, smoothers, cache, flips, position))
+        _add_to_levels(learners, rows[position], amount, gradient.sums)
+
+
+@step
+def _fit_all(
+    learners: Buffer, smoothers: Buffer, rows: Buffer, amounts: Buffer, sums: Buffer, state: Buffer
+) -> None:
+    for index in range(len(learners)):
+        find_state(learners, smoothers, index, rows, amounts, sums, state)
+
+
+@inline
+def _influence(learners: Buffer, smoothers: Buffer, cache: Influences, flips: Flips, position: int) -> Buffer:
+    row, size = flips.rows[position], len(flips.state)
+    slot = np.int64(cache.slot_of_row[row])
+    if cache.row_of_slot[slot] != row:
+        slot = np.int64(cache.next_slot[0])
+        cache.next_slot[0] = (slot + 1) % len(cache.row_of_slot)
+        cache.slot_of_row[row], cache.row_of_slot[slot] = slot, row
+        _fit_all(learners, smoothers, flips.rows[position : position + 1], flips.one, flips.sums, flips.state)
+        for index in range(size):
+            cache.vectors[slot * size + index] = flips.state[index]
+    return cache.vectors[slot * size : (slot + 1) * size]
+
+
+@inline
+def _add_to_levels(learners: Buffer, row: int, amount: float, sums: Buffer) -> None:
+    for index in range(len(learners) - 1, 0, -1):
+        learner = learners[index]
+        if learner.kind != LEVELS:
+            break
+        sums[learner.start + learner.first[row]] += amount * learner.values[row]

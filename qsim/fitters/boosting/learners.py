@@ -1,0 +1,140 @@
+"""From the terms of a design to base learners: the intercept, then lines, blocks and levels."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from qsim.fitters.boosting.arithmetic import BLOCK, LEVELS, LINE, Learner, Smoother, add_cross_products
+from qsim.fitters.boosting.smoothers import BandedPenalty, block_smoothers, line_smoothers, penalty_root
+from qsim.numerics.lane_arrays import Buffer, indices_of, numbers_of, records_of
+from qsim.numerics.runs import RUN, padded, padded_length, zeros
+from qsim.records.dataset import Covariates
+from qsim.terms.base import Term, banded_rows
+from qsim.terms.design import Design
+from qsim.terms.field import Field
+from qsim.terms.groups import Groups
+from qsim.terms.linear import Linear
+
+INTERCEPT = "intercept"
+
+
+class LearnerSettings(NamedTuple):
+    df: float = 1.0
+    map_df: float | None = None
+    dummy_intercept: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """One learner, before it has a place among the others."""
+
+    name: str
+    learner: Learner
+    columns: np.ndarray  # the design's column for each of the learner's coefficients
+    penalty: np.ndarray | BandedPenalty | None = None  # for a block, the root of its penalty
+    df: float | None = None
+
+
+class Learners:
+    """The learners of one predictor, and the layout of the vectors that hold their coefficients."""
+
+    def __init__(
+        self,
+        design: Design,
+        covariates: Covariates,
+        settings: LearnerSettings,
+        without: Collection[str] = (),
+    ) -> None:
+        self.design, self.rows = design, covariates.rows
+        plans = [_Plan(INTERCEPT, _line(np.ones(self.rows)), np.array([0]))]
+        plans += [
+            _plan(term, np.r_[design.slices[term.name]], covariates, settings)
+            for term in design.terms
+            if term.name not in without
+        ]
+        self._plans = sorted(plans, key=lambda plan: plan.learner.kind)
+        self.names = [plan.name for plan in self._plans]
+        self.lines = sum(plan.learner.kind == LINE for plan in plans)
+        self._placed, self.size = _place([plan.learner for plan in self._plans])
+        self.records = records_of(self._placed)
+        # Solving for levels reads and rewrites what lies up to one band beyond them.
+        bands = [len(plan.penalty.bands) for plan in plans if isinstance(plan.penalty, BandedPenalty)]
+        self.overhang = padded_length(max(bands, default=0))
+
+    def vector(self) -> Buffer:
+        """Zeros, with a place for each coefficient of each learner."""
+        return numbers_of(zeros(self.size + self.overhang).values[: self.size])
+
+    def design_coefficients(self, vector: np.ndarray) -> np.ndarray:
+        coefficients = np.zeros(self.design.size)
+        for plan, learner in zip(self._plans, self._placed, strict=True):
+            coefficients[plan.columns] += vector[learner.start :][: len(plan.columns)]
+        return coefficients
+
+    def smoothers(self, weights: np.ndarray) -> list[Buffer]:
+        """The smoothers of all learners, for each row of weights."""
+        by_learner = [self._smoothers(index, weights) for index in range(len(self.names))]
+        return [records_of(by_fold) for by_fold in zip(*by_learner, strict=True)]
+
+    def _smoothers(self, index: int, weights: np.ndarray) -> list[Smoother]:
+        plan = self._plans[index]
+        if isinstance(plan.penalty, np.ndarray):
+            products = np.zeros((len(weights), plan.learner.size, plan.learner.size))
+            add_cross_products(self.records, index, numbers_of(weights), numbers_of(products))
+            return block_smoothers(products, plan.penalty, plan.df)
+        squares = plan.learner.values.values[: self.rows] ** 2
+        if plan.penalty is None or plan.df is None:
+            return line_smoothers(np.array([row @ squares for row in weights]))
+        levels = plan.learner.first.values
+        counts = np.array([np.bincount(levels, row * squares, len(plan.columns)) for row in weights])
+        return plan.penalty.smoothers(counts, plan.df)
+
+
+def _place(learners: list[Learner]) -> tuple[list[Learner], int]:
+    """Lines lie side by side, and every other learner starts on whole lanes."""
+    placed, end = [], 0
+    for learner in learners:
+        placed.append(learner._replace(start=end if learner.kind == LINE else padded_length(end)))
+        end = placed[-1].start + learner.size
+    return placed, padded_length(end)
+
+
+def _plan(term: Term, columns: np.ndarray, covariates: Covariates, settings: LearnerSettings) -> _Plan:
+    if isinstance(term, Linear):
+        values = term.values(covariates)
+        if not (settings.dummy_intercept and len(np.unique(values)) == 2):
+            return _Plan(term.name, _line(values), columns)
+        entries = np.zeros((len(values), RUN))
+        entries[:, 0], entries[:, 1] = 1.0, values
+        basis = banded_rows(np.zeros(len(values), dtype=np.intp), entries, RUN)
+        return _Plan(term.name, _block(basis), np.r_[0, columns], np.eye(2))
+    if isinstance(term, Field | Groups):
+        penalty = BandedPenalty(term)
+        df = settings.map_df if isinstance(term, Field) and settings.map_df else settings.df
+        learner = _levels(term.basis(covariates), penalty.order)
+        return _Plan(term.name, learner, columns[penalty.order], penalty, df)
+    return _Plan(term.name, _block(term.basis(covariates)), columns, penalty_root(term), settings.df)
+
+
+def _line(values: np.ndarray) -> Learner:
+    return Learner(LINE, 0, 1, 0, float(np.abs(values).max()), indices_of([]), padded(values))
+
+
+def _levels(basis: sparse.csr_array, order: np.ndarray) -> Learner:
+    size, extent = padded_length(basis.shape[1]), float(np.abs(basis.data).max())
+    return Learner(
+        LEVELS, 0, size, 0, extent, indices_of(np.argsort(order)[basis.indices]), padded(basis.data)
+    )
+
+
+def _block(basis: sparse.csr_array) -> Learner:
+    """Each row's entries come in runs of neighbouring columns; all rows' first runs are stored first."""
+    rows, size = basis.shape
+    values = basis.data.reshape(rows, -1, RUN)
+    first = basis.indices.reshape(rows, -1, RUN)[:, :, 0]
+    extent = float(np.abs(values).sum(axis=(1, 2)).max())
+    by_run = padded(values.transpose(1, 0, 2).ravel())
+    return Learner(BLOCK, 0, padded_length(size), first.shape[1], extent, indices_of(first.T), by_run)

@@ -1,0 +1,132 @@
+"""The method `boosting`: the driver with the check loss."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qsim.families.quantile import spread, weighted_quantile
+from qsim.fitters.boosting import sign_path
+from qsim.fitters.boosting.driver import boost
+from qsim.fitters.boosting.flips import empty_flips, empty_gradient, empty_influences
+from qsim.fitters.boosting.learners import Learners
+from qsim.fitters.boosting.options import BoostingOptions
+from qsim.fitters.boosting.sign_path import MEMO_BITS, Memo, Near, SignPath, Workspace
+from qsim.fitters.boosting.training import Folds, Training
+from qsim.fitters.contract import Problem
+from qsim.numerics.lane_arrays import indices_of, numbers_of, records_of
+from qsim.numerics.runs import padded, zeros
+from qsim.records.fit import Fit, Setting
+
+# A standardised response is rounded to this, so that in any units it is the same numbers and takes the same
+# path. Otherwise rounding error would decide the sign of residuals that are exactly zero.
+_RESOLUTION = 2.0**-26
+
+
+def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit]:
+    training = Training(problem)
+    design = training.design(problem.formula.effects)
+    for done, setting in enumerate(settings, start=1):
+        family = QuantileFamily.of(training.response, training.weights, setting.tau, setting.options)
+        boosted = boost(family, [design], training, setting.options)
+        problem.progress(done / len(settings))
+        yield Fit(
+            setting,
+            problem.response,
+            boosted.trace.models[0],
+            boosted.selections,
+            boosted.diagnostics,
+            tuple(boosted.notes),
+            boosted.arrays,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class QuantileFamily:
+    """The check loss of `centre + scale * response`, with steps of `nu * scale`."""
+
+    response: np.ndarray
+    centre: float
+    scale: float
+    tau: float
+    start_level: float
+    nu: float
+
+    parameters = (None,)
+    shortest_path = 1_000
+    loss_unit = None
+
+    @classmethod
+    def of(cls, y: np.ndarray, weights: np.ndarray, tau: float, options: BoostingOptions) -> "QuantileFamily":
+        centre, scale = 0.0, 1.0
+        if options.scale_step:
+            centre, scale = weighted_quantile(y, weights, 0.5), spread(y, weights)
+            y = np.round((y - centre) / scale / _RESOLUTION) * _RESOLUTION
+        return cls(y, centre, scale, float(tau), tau if options.start == "quantile" else 0.5, options.nu)
+
+    def start(self, folds: Folds) -> "QuantilePaths":
+        return QuantilePaths(self, folds)
+
+
+class QuantilePaths:
+    def __init__(self, family: QuantileFamily, folds: Folds) -> None:
+        self._family, self._learners, self._done = family, folds.learners[0], 0
+        if "influences" not in folds.derived:
+            folds.derived["influences"] = [empty_influences(self._learners) for _ in folds.weights]
+        self._offsets = [weighted_quantile(family.response, row, family.start_level) for row in folds.weights]
+        self._paths = [self._path(folds, fold) for fold in range(len(folds.weights))]
+        self._records = records_of(self._paths)
+        self._workspace = records_of([_workspace(self._learners)])
+
+    def _path(self, folds: Folds, fold: int) -> SignPath:
+        return SignPath(
+            tau=self._family.tau,
+            nu=self._family.nu,
+            weights=padded(folds.weights[fold]),
+            scoring=padded(folds.scoring[fold]),
+            smoothers=folds.smoothers[0][fold],
+            influences=folds.derived["influences"][fold],
+            gradient=empty_gradient(self._learners),
+            residuals=padded(self._family.response - self._offsets[fold]),
+            coefficients=self._learners.vector(),
+            margin=zeros(1),
+        )
+
+    def advance(self, stops: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
+        losses = np.empty((len(self._paths), len(stops)))
+        record = indices_of([] if chosen is None else chosen)
+        sign_path.advance(
+            self._records,
+            self._workspace,
+            self._done,
+            numbers_of(stops, np.int64),
+            numbers_of(losses),
+            record,
+        )
+        self._done = int(stops[-1])
+        return losses * self._family.scale
+
+    def coefficients(self) -> list[np.ndarray]:
+        coefficients = self._learners.design_coefficients(self._paths[0].coefficients.values)
+        coefficients[0] += self._offsets[0]
+        coefficients *= self._family.scale
+        coefficients[0] += self._family.centre
+        return [coefficients]
+
+
+def _workspace(learners: Learners) -> Workspace:
+    def integers(count: int, dtype: type = np.int64) -> sign_path.Buffer:
+        return numbers_of(np.zeros(count), dtype)
+
+    rows, slots = learners.rows, 2**MEMO_BITS
+    return Workspace(
+        learners=learners.records,
+        lines=learners.lines,
+        flips=empty_flips(learners),
+        near=Near(integers(rows, np.uint32), zeros(rows), integers(rows), integers(rows)),
+        memo=Memo(integers(slots, np.uint64), integers(slots), zeros(slots)),
+        scores=zeros(len(learners.names)),
+        fit=learners.vector(),
+        pending=learners.vector(),
+        reach=zeros(len(learners.names)),
+    )

@@ -1,0 +1,102 @@
+"""A learner's smoother under each of many weight vectors. All quantiles of a data set share this work."""
+
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_solve_banded, cholesky_banded
+from scipy.sparse import csgraph
+
+from qsim.fitters.boosting import freedom
+from qsim.fitters.boosting.arithmetic import Smoother
+from qsim.numerics.lane_arrays import indices_of, numbers_of
+from qsim.numerics.runs import padded, padded_length, zeros
+from qsim.terms.base import Term
+
+_BLANK = Smoother(*[zeros(0)] * 5, indices_of([]), zeros(0))  # type: ignore[call-arg]
+
+
+def line_smoothers(squares: np.ndarray) -> list[Smoother]:
+    """For a single column with these weighted sums of squares."""
+    scales = numbers_of(np.divide(1, np.sqrt(squares), out=np.zeros(len(squares)), where=squares > 0))
+    buffers = (numbers_of(scale) for scale in scales.values[:, None])
+    return [_BLANK._replace(whiten=scale, colour=scale) for scale in buffers]
+
+
+def penalty_root(term: Term) -> np.ndarray:
+    """Q, such that `basis @ Q` has a ridge penalty and lacks the null space of the term's own."""
+    eigenvalues, vectors = np.linalg.eigh(term.penalty().toarray())
+    return vectors[:, -term.rank :] / np.sqrt(eigenvalues[-term.rank :])
+
+
+def block_smoothers(products: np.ndarray, root: np.ndarray, df: float | None) -> list[Smoother]:
+    """For a stack of Z'WZ. With `df` None the block has no penalty."""
+    size, rank = root.shape
+    eigenvalues, vectors = np.linalg.eigh(root.T @ products[:, :size, :size] @ root)
+    eigenvalues = freedom.without_noise(eigenvalues)
+    penalty = 0.0 if df is None else freedom.penalty_from_eigenvalues(eigenvalues, df)[:, None]
+    once, twice = (np.where(eigenvalues > 0, eigenvalues + times * penalty, 1.0) for times in (1, 2))
+    directions = (root @ vectors) * (eigenvalues > 0)[:, None]
+
+    # The kernel takes these vectors in pairs, so an odd count gets a row of zeros.
+    whiten = np.zeros((len(products), size + size % 2, padded_length(size)))
+    colour = np.zeros((len(products), rank + rank % 2, padded_length(size)))
+    whiten[:, :size, :rank] = directions * (np.sqrt(twice) / once)[:, None]
+    colour[:, :rank, :size] = (directions / np.sqrt(twice)[:, None]).transpose(0, 2, 1)
+    return [
+        _BLANK._replace(whiten=padded(forward), colour=padded(backward))
+        for forward, backward in zip(whiten, colour, strict=True)
+    ]
+
+
+class BandedPenalty:
+    """The penalty of a map or of groups, with the levels in an order that keeps neighbours close."""
+
+    def __init__(self, term: Term) -> None:
+        penalty, null_space = term.penalty(), term.null_space()
+        part = (null_space @ np.arange(1, null_space.shape[1] + 1)).astype(int)  # 0 for a level on its own
+        order = csgraph.reverse_cuthill_mckee(sparse.csr_matrix(penalty), symmetric_mode=True)
+        self.order = order[np.argsort(part[order], kind="stable")]
+        self.part = part[self.order]
+        lower = sparse.tril(penalty[self.order][:, self.order], format="coo")
+        self.bands = np.zeros((np.max(lower.row - lower.col) + 1, term.size), order="F")
+        self.bands[lower.row - lower.col, lower.col] = lower.data
+
+    def smoothers(self, counts: np.ndarray, df: float) -> list[Smoother]:
+        """For rows of the diagonal of Z'WZ."""
+        if len(self.bands) == 1:
+            penalties = freedom.penalty_from_eigenvalues(counts / self.bands[0], df).tolist()
+        else:
+            penalties = [self._find_penalty(counts[0], df, guess=counts[0].sum() / df)]
+            penalties += [self._find_penalty(row, df, guess=penalties[0]) for row in counts[1:]]
+        return [self._smoother(row, penalty) for row, penalty in zip(counts, penalties, strict=True)]
+
+    def _find_penalty(self, counts: np.ndarray, df: float, guess: float) -> float:
+        fully_seen = np.bincount(self.part, counts == 0)[1:] == 0  # the constraint costs these a direction
+        target = float(freedom.attainable(df, np.count_nonzero(counts) - int(fully_seen.sum())))
+        return freedom.penalty_from_determinant(partial(self._log_determinant, counts), target, guess)
+
+    def _factor(self, counts: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+        """The Cholesky factor of `A = K + Z'WZ / penalty`, and `A^-1 1`."""
+        matrix = self.bands.copy(order="F")
+        # A part without data would make A singular. Its sums are zero, so any diagonal gives it no effect.
+        matrix[0] += counts / penalty + (np.bincount(self.part, counts) == 0)[self.part]
+        factor = cholesky_banded(matrix, lower=True, overwrite_ab=True, check_finite=False)
+        return factor, cho_solve_banded((factor, True), np.ones(len(counts)), check_finite=False)
+
+    def _log_determinant(self, counts: np.ndarray, penalty: float) -> float:
+        """Of A on the coefficients that sum to zero in each part, up to a constant."""
+        factor, response = self._factor(counts, penalty)
+        return 2 * np.log(factor[0]).sum() + np.log(np.bincount(self.part, response)[1:]).sum()
+
+    def _smoother(self, counts: np.ndarray, penalty: float) -> Smoother:
+        factor, response = self._factor(counts, penalty)
+        factor *= np.sqrt(penalty)
+        ends = np.cumsum(np.bincount(self.part))
+        return _BLANK._replace(
+            counts=padded(counts),
+            pivots=numbers_of(1 / factor[0]),
+            band=padded(factor[1:].T),
+            parts=indices_of(np.column_stack([ends[:-1], ends[1:]])),
+            shift=numbers_of(response / np.bincount(self.part, response)[self.part]),
+        )

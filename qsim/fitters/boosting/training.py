@@ -1,0 +1,105 @@
+"""The rows, folds and learners of one data set, which all its settings share."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from qsim.errors import InputError
+from qsim.fitters.boosting.learners import Learners, LearnerSettings
+from qsim.fitters.boosting.options import PathOptions
+from qsim.fitters.contract import Problem
+from qsim.numerics.lane_arrays import Buffer
+from qsim.syntax.formula import Effect
+from qsim.terms.design import Design, SplineSettings, build_design
+
+SPLINES = SplineSettings(knots=22, surface_knots=8, margin=0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Weight vectors to boost under, one path each, and the learners of each predictor."""
+
+    weights: np.ndarray  # (folds, rows)
+    scoring: np.ndarray  # (folds, rows), each summing to 1: the weights of the loss that a path reports
+    learners: tuple[Learners, ...]
+    smoothers: tuple[list[Buffer], ...]  # by predictor, then by fold
+    derived: dict[str, Any] = field(default_factory=dict)  # what a family keeps from one path to the next
+
+    @classmethod
+    def of(cls, learners: Sequence[Learners], weights: np.ndarray, scoring: np.ndarray) -> "Folds":
+        smoothers = {each: each.smoothers(weights) for each in dict.fromkeys(learners)}
+        shares = scoring / scoring.sum(axis=1, keepdims=True)
+        return cls(weights, shares, tuple(learners), tuple(smoothers[each] for each in learners))
+
+
+class Training:
+    """Copies of a row count as one row with a weight, so no fold can part them."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._data, self._seed = problem.data, problem.seed
+        _, rows, copies = np.unique(problem.data.source_rows, return_index=True, return_counts=True)
+        self.covariates = problem.data.covariates.take(rows)
+        self.response = problem.data.response(problem.response)[rows]
+        self.weights = copies.astype(float)
+        self._designs: dict[tuple[Effect, ...], Design] = {}
+        self._latest: dict[str, tuple[object, Folds]] = {}
+
+    def design(self, effects: tuple[Effect, ...]) -> Design:
+        if effects not in self._designs:
+            self._designs[effects] = build_design(effects, self._data, SPLINES)
+        return self._designs[effects]
+
+    def whole(self, designs: Sequence[Design], options: PathOptions) -> Folds:
+        """All rows as a single fold, scored on themselves."""
+        key = (tuple(designs), _settings(options))
+        if not self._holds("whole", key):
+            learners = {design: Learners(design, self.covariates, key[1]) for design in set(designs)}
+            self._latest["whole"] = key, self._single([learners[design] for design in designs])
+        return self._latest["whole"][1]
+
+    def reduced(
+        self, designs: Sequence[Design], options: PathOptions, without: Sequence[Collection[str]]
+    ) -> Folds:
+        """As `whole`, but each predictor lacks some of its learners."""
+        pairs = zip(designs, without, strict=True)
+        return self._single(
+            [Learners(design, self.covariates, _settings(options), names) for design, names in pairs]
+        )
+
+    def bootstrap(self, designs: Sequence[Design], options: PathOptions) -> Folds:
+        """Bootstrap samples, each scored on the rows that it left out."""
+        key = (tuple(designs), _settings(options), options.folds)
+        if not self._holds("bootstrap", key):
+            self._latest.pop("bootstrap", None)
+            counts = draw_counts(len(self.weights), options.folds, self._seed.child("folds").generator())
+            learners = self.whole(designs, options).learners
+            self._latest["bootstrap"] = (
+                key,
+                Folds.of(learners, counts * self.weights, (counts == 0) * self.weights),
+            )
+        return self._latest["bootstrap"][1]
+
+    def _holds(self, role: str, key: object) -> bool:
+        """Only the latest folds are kept, since each set can be large."""
+        return role in self._latest and self._latest[role][0] == key
+
+    def _single(self, learners: Sequence[Learners]) -> Folds:
+        return Folds.of(learners, self.weights[None], self.weights[None])
+
+
+def _settings(options: PathOptions) -> LearnerSettings:
+    return LearnerSettings(options.df, options.map_df, options.dummy_intercept)
+
+
+def draw_counts(rows: int, folds: int, generator: np.random.Generator) -> np.ndarray:
+    """How often each row is drawn in each bootstrap sample. Every sample leaves some row out."""
+    if rows < 2:
+        raise InputError("tuning mstop needs at least two different rows")
+    samples: list[np.ndarray] = []
+    while len(samples) < folds:
+        counts = np.bincount(generator.integers(rows, size=rows), minlength=rows)
+        if not counts.all():
+            samples.append(counts)
+    return np.array(samples)

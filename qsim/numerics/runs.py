@@ -1,0 +1,127 @@
+"""SIMD along one buffer of float64: runs of neighbouring numbers, where lanes hold independent ones."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from qsim.numerics.jit import inline
+from qsim.numerics.lane_arrays import Buffer, empty_lanes, numbers_of
+from qsim.numerics.lanes import DOUBLE, WIDTH, as_vector, double, total
+
+RUN = 4  # the cubic B-splines that overlap at any point
+_FAST = ("contract", "reassoc")
+
+
+def padded_length(length: int) -> int:
+    return -(-length // WIDTH) * WIDTH
+
+
+def zeros(length: int) -> Buffer:
+    """Aligned numbers, with their count rounded up to whole lanes."""
+    return numbers_of(empty_lanes(padded_length(length) // WIDTH).values)
+
+
+def padded(values: np.ndarray) -> Buffer:
+    """An aligned copy whose last axis is filled up with zeros to whole lanes."""
+    *outer, length = values.shape
+    buffer = zeros(int(np.prod(outer)) * padded_length(length))
+    buffer.values.reshape(*outer, padded_length(length))[..., :length] = values
+    return buffer
+
+
+def _pointer(builder: ir.IRBuilder, buffer: ir.Value, start: ir.Value, width: int) -> ir.Value:
+    numbers = builder.bitcast(builder.extract_value(buffer, 0), ir.DoubleType().as_pointer())
+    return builder.bitcast(builder.gep(numbers, [start]), ir.VectorType(ir.DoubleType(), width).as_pointer())
+
+
+def _load(builder: ir.IRBuilder, buffer: ir.Value, start: ir.Value, width: int) -> ir.Value:
+    return builder.load(_pointer(builder, buffer, start, width), align=8)
+
+
+@intrinsic
+def load(typing: Any, buffer: Any, start: Any) -> Any:
+    """`buffer[start : start + WIDTH]` as lanes."""
+    return DOUBLE(buffer, types.intp), lambda context, builder, _, values: _load(builder, *values, WIDTH)
+
+
+@intrinsic
+def store(typing: Any, buffer: Any, start: Any, value: Any) -> Any:
+    """Write lanes, or one number WIDTH times, from `start` on."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        vector = as_vector(context, builder, values[2], value, DOUBLE)
+        builder.store(vector, _pointer(builder, values[0], values[1], WIDTH), align=8)
+
+    return types.none(buffer, types.intp, value), emit
+
+
+@intrinsic
+def dot_run(typing: Any, left: Any, left_start: Any, right: Any, right_start: Any) -> Any:
+    """The inner product of two runs of RUN numbers."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        product = builder.fmul(_load(builder, *values[:2], RUN), _load(builder, *values[2:], RUN))
+        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), product.type])
+        add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{RUN}f64")
+        return builder.call(add, [ir.DoubleType()(-0.0), product], fastmath=_FAST)
+
+    return types.float64(left, types.intp, right, types.intp), emit
+
+
+@intrinsic
+def add_run(typing: Any, target: Any, target_start: Any, factor: Any, source: Any, source_start: Any) -> Any:
+    """Add a multiple of one run of RUN numbers to another."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        run = _load(builder, *values[3:], RUN)
+        first = builder.insert_element(run, values[2], ir.IntType(32)(0))
+        factors = builder.shuffle_vector(first, run, ir.Constant(ir.VectorType(ir.IntType(32), RUN), None))
+        product = builder.fmul(factors, run, flags=_FAST)
+        result = builder.fadd(_load(builder, *values[:2], RUN), product, flags=_FAST)
+        builder.store(result, _pointer(builder, values[0], values[1], RUN), align=8)
+
+    return types.none(target, types.intp, types.float64, source, types.intp), emit
+
+
+@intrinsic
+def bits(typing: Any, mask: Any) -> Any:
+    """A mask as an integer, with lane 0 in the lowest bit."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(WIDTH)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(
+        *values, ir.IntType(1)(0)
+    )
+
+
+@inline
+def clear(buffer: Buffer) -> None:
+    for start in range(0, len(buffer), WIDTH):
+        store(buffer, start, 0.0)
+
+
+@inline
+def add_multiple(target: Buffer, factor: float, source: Buffer) -> None:
+    """`target += factor * source`, over the length of `source`, which is whole lanes."""
+    for start in range(0, len(source), WIDTH):
+        store(target, start, load(target, start) + factor * load(source, start))
+
+
+@inline
+def dot(left: Buffer, right: Buffer) -> float:
+    """The inner product over the length of `left`, which is whole lanes."""
+    sums = double(0.0)
+    for start in range(0, len(left), WIDTH):
+        sums += load(left, start) * load(right, start)
+    return total(sums)

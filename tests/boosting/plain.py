@@ -1,0 +1,58 @@
+"""Componentwise boosting as it is defined: dense matrices and no shortcuts."""
+
+import numpy as np
+from scipy.optimize import brentq
+
+from qsim.terms.field import Field
+from qsim.terms.linear import Linear
+
+
+def plain_learners(design, covariates, weights, df=1.0, map_df=None, dummy_intercept=False):
+    """By name, each learner's matrix X and the matrix that takes a gradient to its coefficients."""
+    bases = {"intercept": (np.ones((covariates.rows, 1)), None)}
+    for term in design.terms:
+        basis = term.basis(covariates).toarray()
+        if isinstance(term, Linear):
+            own_intercept = dummy_intercept and len(np.unique(basis)) == 2
+            bases[term.name] = (np.c_[np.ones(len(basis)), basis] if own_intercept else basis, None)
+        else:
+            values, vectors = np.linalg.eigh(term.penalty().toarray())
+            root = vectors[:, values > 1e-9] / np.sqrt(values[values > 1e-9])
+            bases[term.name] = (basis @ root, map_df if isinstance(term, Field) and map_df else df)
+    return {name: (basis, _ridge(basis, weights, freedom)) for name, (basis, freedom) in bases.items()}
+
+
+def _ridge(basis, weights, df):
+    product = basis.T @ (weights[:, None] * basis)
+    values = np.linalg.eigvalsh(product).clip(0)
+
+    def excess(logarithm):
+        shares = values / (values + np.exp(logarithm))
+        return np.sum(2 * shares - shares**2) - df
+
+    penalty = np.exp(brentq(excess, -15, 30, xtol=1e-13)) if df else 0.0
+    return np.linalg.solve(product + penalty * np.eye(len(product)), basis.T * weights)
+
+
+def best_fit(learners, gradient, weights):
+    fits = {name: basis @ (solver @ gradient) for name, (basis, solver) in learners.items()}
+    name = min(fits, key=lambda name: weights @ (gradient - fits[name]) ** 2)
+    return name, fits[name]
+
+
+def plain_quantile_path(learners, y, weights, tau, iterations, nu=0.1):
+    """The learners chosen and the fitted values, from the median."""
+    fitted, chosen = np.full(len(y), np.median(np.repeat(y, weights.astype(int)))), []
+    for _ in range(iterations):
+        name, fit = best_fit(learners, tau - (y < fitted), weights)
+        fitted = fitted + nu * fit
+        chosen.append(name)
+    return chosen, fitted
+
+
+def fast_path(family, folds, updates):
+    """The learners chosen by qsim on a single fold, and its paths at their end."""
+    paths, chosen = family.start(folds), np.zeros(updates, dtype=np.uint32)
+    paths.advance(np.array([updates]), chosen)
+    learners = folds.learners
+    return [learners[update % len(learners)].names[index] for update, index in enumerate(chosen)], paths

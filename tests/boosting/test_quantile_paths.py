@@ -1,0 +1,108 @@
+"""The fast paths against mboost's stored output, and against the plain algorithm."""
+
+import numpy as np
+import pytest
+
+from qsim.fitters.boosting.learners import Learners, LearnerSettings
+from qsim.fitters.boosting.options import BOOSTING
+from qsim.fitters.boosting.quantile import QuantileFamily
+from qsim.fitters.boosting.training import Folds, Training
+from qsim.records.dataset import RegionMap
+from qsim.records.fit import Setting
+from tests.boosting.plain import fast_path, plain_learners, plain_quantile_path
+from tests.reference import DATA, expected, problem_of, reference_problem
+
+PAPER = BOOSTING.resolve({"preset": "paper"})
+
+
+def prepare(problem, tau, settings=LearnerSettings()):  # noqa: B008
+    training = Training(problem)
+    learners = Learners(training.design(problem.formula.effects), training.covariates, settings)
+    return QuantileFamily.of(training.response, training.weights, tau, PAPER), learners
+
+
+@pytest.mark.parametrize("rows", [200, 1000])
+def test_mboost_is_followed_at_every_iteration(rows):
+    mboost, problem = expected(f"boosting-{rows}"), reference_problem(f"nbpss-{rows}")
+    family, learners = prepare(problem, mboost["tau"])
+    whole = Folds.of([learners], np.ones((1, rows)), np.ones((1, rows)))
+    chosen, _ = fast_path(family, whole, mboost["mstop"])
+    assert chosen == [mboost["learners"][index] for index in mboost["selected_index"]]
+    risk = family.start(whole).advance(np.arange(mboost["mstop"] + 1))[0] * rows
+    np.testing.assert_allclose(risk, mboost["risk"], rtol=1e-8)
+
+    options = BOOSTING.resolve({"preset": "paper", "mstop": mboost["mstop"]})
+    (fit,) = BOOSTING.fit(problem, [Setting(mboost["tau"], options)])
+    np.testing.assert_allclose(
+        fit.model.predict(problem.data.covariates).estimate, mboost["fitted"], rtol=0, atol=1e-7
+    )
+    assert {each.effect for each in fit.selections if each.selected} == set(chosen) - {"intercept"}
+
+
+@pytest.mark.parametrize("rows", [200, 1000])
+def test_out_of_bag_loss_is_that_of_mboost(rows):
+    mboost = expected(f"boosting-{rows}")
+    family, learners = prepare(reference_problem(f"nbpss-{rows}"), mboost["tau"])
+    weights = np.loadtxt(DATA / f"boosting-{rows}" / "fold-weights.csv", delimiter=",", skiprows=1).T
+    paths = family.start(Folds.of([learners], weights, weights == 0))
+    losses = paths.advance(np.arange(0, mboost["mstop"] + 1, 100))
+    np.testing.assert_allclose(losses, mboost["out_of_bag_mean_loss_every_100"], rtol=0, atol=1e-7)
+
+
+def mixed_problem(seed, rows):
+    """Every kind of learner, on a map with two parts, a part without data, an island and an empty region."""
+    random = np.random.default_rng(seed)
+    edges = [(index, index + 1) for index in range(19)] + [(0, 12), (3, 17), (20, 21), (21, 22), (24, 25)]
+    columns = {
+        "x": random.normal(size=rows),
+        "z": random.exponential(size=rows),
+        "w": random.uniform(size=rows),
+        "dummy": random.integers(2, size=rows).astype(float),
+        "kind": random.choice(list("abcde"), rows),
+        "region": random.integers(1, 24, rows).astype(float),
+    }
+    signal = (
+        np.sin(2 * columns["x"])
+        + 2 * np.cos(1.5 * columns["z"]) * np.cos(6 * columns["w"])
+        + columns["dummy"]
+    )
+    signal += np.cos(columns["region"] / 3) + (columns["kind"] == "b") * (1 + columns["x"])
+    columns["y"] = signal + 0.5 * random.normal(size=rows)
+    region_map = RegionMap(tuple(map(str, range(26))), np.array(edges))
+    formula = "y ~ s(x) + s(z, knots=7) + te(z, w, knots=5) + dummy + kind + re(kind, by=x) + mrf(region)"
+    return problem_of(columns, formula, {"region": region_map})
+
+
+@pytest.mark.parametrize(
+    ("seed", "rows", "tau", "settings"),
+    [
+        (1, 151, 0.37, LearnerSettings()),
+        (2, 400, 0.83, LearnerSettings(df=2.5, map_df=4, dummy_intercept=True)),
+        (3, 1500, 0.21, LearnerSettings(df=0.7)),
+    ],
+)
+def test_shortcuts_change_nothing(seed, rows, tau, settings):
+    problem = mixed_problem(seed, rows)
+    family, learners = prepare(problem, tau, settings)
+    weights = np.random.default_rng(seed).poisson(1, (1, rows)).astype(float)
+    chosen, paths = fast_path(family, Folds.of([learners], weights, weights), 4000)
+
+    covariates = problem.data.covariates
+    plain = plain_learners(learners.design, covariates, weights[0], *settings)
+    plain_chosen, plain_fitted = plain_quantile_path(plain, family.response, weights[0], tau, 4000)
+    assert chosen == plain_chosen
+    assert {name.partition("(")[0] for name in chosen} >= {"lin", "sm", "te", "re", "mrf"}
+    np.testing.assert_allclose(
+        learners.design.matrix(covariates) @ paths.coefficients()[0], plain_fitted, atol=1e-7
+    )
+
+
+def test_a_stalled_path_is_followed_exactly():
+    """From about 4,000 iterations on, this path only repeats patterns of signs, which are then looked up."""
+    problem = reference_problem("nbpss-200")
+    family, learners = prepare(problem, 0.43)
+    weights = np.random.default_rng(1).poisson(1, (1, 200)).astype(float)
+    chosen, _ = fast_path(family, Folds.of([learners], weights, weights), 8000)
+    plain = plain_learners(learners.design, problem.data.covariates, weights[0])
+    assert chosen == plain_quantile_path(plain, family.response, weights[0], 0.43, 8000)[0]
+    assert not any(name.startswith(("sm", "mrf")) for name in chosen[-500:])
