@@ -1,17 +1,17 @@
 """A study's stored results, as the frames that summaries and figures start from."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from qsim.errors import InputError, listing, unknown
 from qsim.report.statistics import Keys, centred_loss, numbers_of
-from qsim.storage import Results, read
-from qsim.storage.manifest import Entry
+from qsim.storage import Counts, Entry, Manifest, Results, read
 
 MOST_RHAT = 1.1
 
@@ -38,26 +38,24 @@ def _is_same(value: Any, wanted: Any) -> bool:
         return spell(value) == _TRUTH_WORDS.get(text, text)
 
 
-def _labels(entries: Sequence[Entry]) -> dict[str, str]:
+def _labels(grid: pd.DataFrame) -> dict[str, str]:
     """Name each grid point by the axes that tell it from its namesakes."""
-
-    def label(entry: Entry) -> str:
-        namesakes = [other for other in entries if other.name == entry.name]
-        varying = [
-            f"{axis}={spell(value)}"
-            for axis, value in entry.keys.items()
-            if any(other.keys.get(axis) != value for other in namesakes)
-        ]
-        return ", ".join([entry.name, *varying])
-
-    return {entry.id: label(entry) for entry in entries}
+    identity, kind, *axes = grid.columns
+    labels = {}
+    for name, namesakes in grid.groupby(kind, observed=True):
+        varying = [axis for axis in axes if namesakes[axis].nunique(dropna=False) > 1]
+        for row in namesakes.to_dict("records"):
+            values = [f"{axis}={spell(row[axis])}" for axis in varying if pd.notna(row[axis])]
+            labels[row[identity]] = ", ".join([name, *values])
+    return labels
 
 
-def _grid(entries: Sequence[Entry], kind: str, axes: Sequence[str]) -> pd.DataFrame:
-    """One row per grid point. Its columns are categories, which sort in the config's order."""
-    columns = {f"{kind}_id": [entry.id for entry in entries], kind: [entry.name for entry in entries]}
-    columns |= {axis: [entry.keys.get(axis) for entry in entries] for axis in axes}
-    return pd.DataFrame({name: in_order(pd.Series(values, dtype=object)) for name, values in columns.items()})
+def _grid(manifest: Manifest, entries: Sequence[Entry], columns: Sequence[str]) -> pd.DataFrame:
+    """One row per grid point, led by its id. The columns are categories, which sort in the config's order."""
+    by_id = {row[columns[0]]: row for row in manifest.cell_keys.select(columns).to_pylist()}
+    rows = [by_id[entry.id] for entry in entries if entry.id in by_id]
+    frame = pd.DataFrame(rows, columns=columns, dtype=object)
+    return pd.DataFrame({name: in_order(column) for name, column in frame.items()})
 
 
 def in_order(column: pd.Series) -> pd.Categorical:
@@ -67,17 +65,27 @@ def in_order(column: pd.Series) -> pd.Categorical:
 
 
 class Outcomes:
-    """The rows that `only` keeps. The reference method is compared with even where `only` drops it."""
+    """The rows that `only` keeps, of the first `replications`.
+
+    The reference method is compared with even where `only` drops it.
+    """
 
     def __init__(
-        self, source: Source, only: Conditions | None = None, reference: str | Conditions | None = None
+        self,
+        source: Source,
+        only: Conditions | None = None,
+        reference: str | Conditions | None = None,
+        replications: int | None = None,
     ) -> None:
         self.results = results = source if isinstance(source, Results) else read(Path(source))
         manifest = results.manifest
-        self.scenario_labels = _labels(manifest.scenarios)
-        self.method_labels = _labels(manifest.methods)
-        self.scenarios = _grid(manifest.scenarios, "scenario", results.scenario_axes)
-        self.methods = _grid(manifest.methods, "method", results.method_axes)
+        self.scenarios = _grid(
+            manifest, manifest.scenarios, ["scenario_id", "scenario", *manifest.scenario_axes]
+        )
+        self.methods = _grid(manifest, manifest.methods, ["method_id", "method", *manifest.method_axes])
+        self.scenario_labels = _labels(self.scenarios)
+        self.method_labels = _labels(self.methods)
+        self._replications = {"replication": range(1, replications + 1)} if replications else {}
         self._only = _grouped(only)
         self.reference = self._find_reference(reference)
 
@@ -91,6 +99,8 @@ class Outcomes:
         fits = self.read("fits", self.results.columns("fits"))
         if fits.empty:
             raise InputError(f"{self.results.folder} holds no finished fit yet")
+        flags = fits.select_dtypes(object).columns  # booleans that some methods lack
+        fits = fits.assign(**{name: numbers_of(fits[name]) for name in flags})
         by_id = Keys(("scenario_id",), ("method_id",), ("tau", "response"))
         return fits.assign(
             centred_loss=centred_loss(fits, by_id, self.is_reference(fits)), unconverged=_unconverged(fits)
@@ -103,6 +113,12 @@ class Outcomes:
             raise InputError(f"no fit has all of: {listing(self._only)}, as given to --only")
         return fits
 
+    @cached_property
+    def pending(self) -> int:
+        planned = [cell.planned for cell in self.results.manifest.cells.values()]
+        last = len(self._replications.get("replication", ())) or None
+        return Counts.of(self.results.outcomes(last)[planned]).pending
+
     def is_reference(self, frame: pd.DataFrame) -> np.ndarray:
         return (frame["method_id"] == self.reference).to_numpy()
 
@@ -113,15 +129,27 @@ class Outcomes:
         self, table: str, columns: Sequence[str], where: Mapping[str, Any] | None = None
     ) -> pd.DataFrame:
         """Some columns of a stored table, with all its keys. `keep` applies `only` to it."""
-        from_grids = {*self.scenarios.columns[1:], *self.methods.columns[1:]}
-        wanted = dict.fromkeys(["scenario_id", "method_id", "replication", "tau", "response", *columns])
-        stored = self.results.table(table, [name for name in wanted if name not in from_grids], where)
+        known = {*self.scenarios.columns, *self.methods.columns}
+        wanted = dict.fromkeys(["cell", "replication", "tau", "response", *columns])
+        stored = self.results.table(
+            table, [name for name in wanted if name not in known], {**self._replications, **(where or {})}
+        )
         frame = stored.to_pandas(strings_to_categorical=True)
+        cells = [self.results.manifest.cells[name] for name in frame["cell"].cat.categories]
         for grid in (self.scenarios, self.methods):
             ids = grid.iloc[:, 0]
-            rows = frame[ids.name].cat.set_categories(ids.cat.categories).cat.codes.to_numpy()
+            places = ids.cat.categories.get_indexer([getattr(cell, ids.name) for cell in cells])
+            rows = places[frame["cell"].cat.codes.to_numpy()]
             frame = frame.assign(**{name: column.array.take(rows) for name, column in grid.items()})
+        if frame["response"].notna().any():  # fits end in any order
+            frame["response"] = frame["response"].cat.reorder_categories(
+                sorted(frame["response"].cat.categories)
+            )
         return frame
+
+    def batches(self, table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Large columns of the rows that `read` gives, in the same order."""
+        return self.results.batches(table, columns, self._replications)
 
     def keep(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Apply `only`: a row must have one of the values given for each key."""
@@ -132,7 +160,7 @@ class Outcomes:
         return frame
 
     def _find_reference(self, given: str | Conditions | None) -> str:
-        wanted = given or self.results.config.get("reference") or {}
+        wanted = given or self.results.manifest.reference or {}
         methods = self.methods
         for key, values in _grouped({"method": wanted} if isinstance(wanted, str) else wanted).items():
             if key not in methods.columns[1:]:
@@ -174,5 +202,11 @@ def _matching(column: pd.Series, wanted: Sequence[Any], strict: bool = True) -> 
 
 
 def _unconverged(fits: pd.DataFrame) -> np.ndarray:
-    """Chains whose halves disagree. A fit that has no chain is not counted."""
-    return numbers_of(fits["rhat_max"]) > MOST_RHAT if "rhat_max" in fits else np.zeros(len(fits), bool)
+    """Chains whose halves disagree, and other fits that say that they did not converge.
+
+    A sampler's own `converged` asks for the precision of a final analysis, which a study does not need.
+    """
+    rhat, converged = map(
+        numbers_of, fits.reindex(columns=["rhat_max", "converged"]).to_dict("series").values()
+    )
+    return np.where(np.isnan(rhat), converged == 0, rhat > MOST_RHAT)

@@ -109,12 +109,6 @@ class Groups:
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.mean(name, np.sqrt(top / bottom) * (1 + (above / top - below / bottom) / 2))
 
-    def table(self, *parts: pd.DataFrame) -> pd.DataFrame:
-        return pd.concat([self.labels, *parts], axis=1)
-
-    def means(self, metrics: Sequence[str]) -> pd.DataFrame:
-        return self.table(*map(self.mean, metrics))
-
 
 def centred_loss(fits: pd.DataFrame, keys: Keys, is_reference: np.ndarray) -> np.ndarray:
     """Each loss minus the reference method's median loss in the same scenario and tau."""

@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qsim.cli._options import pairs
+
+
+def _split(texts: list[str] | None) -> list[str] | None:
+    """Names from a flag that is repeated, or given a comma-separated list."""
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()] if texts else None
+
+
+def summary(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A study's results, finished or not.")],
+    format: Annotated[str, typer.Option(help="table, csv, markdown or latex.")] = "table",
+    table: Annotated[
+        str, typer.Option(help="performance, paired, effects, variance, coefficients or failures.")
+    ] = "performance",
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY,...", help="The keys to keep apart; the others are averaged over."),
+    ] = None,
+    metrics: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,...", help="The metrics to show.")
+    ] = None,
+    reference: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL|KEY=VALUE", help="The method to compare with; repeat to narrow it down."),
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Keep only these rows; may be repeated.")
+    ] = None,
+    target: Annotated[
+        float | None, typer.Option(help="Show how many replications this Monte Carlo error would need.")
+    ] = None,
+) -> None:
+    """Summarise a study, with Monte Carlo standard errors."""
+    from qsim.report.outcomes import Outcomes
+    from qsim.report.summary import summary_text
+
+    method = pairs("--reference", (text if "=" in text else f"method={text}" for text in reference or ()))
+    outcomes = Outcomes(directory, pairs("--only", only), method)
+    typer.echo(
+        summary_text(outcomes, table.lower(), format.lower(), _split(by), _split(metrics), target), nl=False
+    )

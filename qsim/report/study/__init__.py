@@ -1,0 +1,22 @@
+"""The report on a study."""
+
+from pathlib import Path
+
+from qsim.report.outcomes import Outcomes
+from qsim.report.page import Section, write_page
+from qsim.report.study import design, resampling, sections
+
+
+def write_study_report(outcomes: Outcomes, directory: Path) -> Path:
+    contents = [
+        Section("Summary", sections.summary(outcomes)),
+        Section("Selection", sections.selection(outcomes)),
+        Section("Estimation", sections.estimation(outcomes)),
+        Section("Effects", sections.effect_curves(outcomes)),
+        Section("Prediction", sections.prediction(outcomes)),
+        Section("Resampling", resampling.blocks(outcomes)),
+        Section("Time and convergence", sections.computation(outcomes)),
+        Section("Design", design.design_blocks(outcomes)),
+        Section("Provenance", design.provenance_blocks(outcomes)),
+    ]
+    return write_page(directory, outcomes.results.name, design.lead(outcomes), contents)

@@ -1,0 +1,107 @@
+"""The design and provenance of a study: what a methods section needs."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from qsim.errors import listing
+from qsim.report.outcomes import Outcomes, spell
+from qsim.report.page import Block, Listing
+from qsim.report.tables import Table
+from qsim.storage import Entry
+
+_LONGEST_VALUE = 400
+
+DEFINITIONS = {
+    "accuracy": "share of effects whose selection equals the truth",
+    "sensitivity": "share of the informative effects that are selected",
+    "specificity": "share of the other effects that are not selected",
+    "mse": "mean squared difference between the fitted and the true quantile, over the test rows",
+    "bias": "mean of the fitted minus the true quantile, over the test rows",
+    "coverage": "share of test rows whose 95% interval holds the true quantile",
+    "effect_mse": "mean squared error of a centred curve or map, averaged over the covariates",
+    "effect_coverage": "pointwise coverage of a centred curve or map, averaged over the covariates",
+    "coefficient_bias": "mean error of a fit's linear coefficients",
+    "coefficient_rmse": "root mean squared error of a fit's linear coefficients",
+    "coefficient_coverage": "share of a fit's linear coefficients whose 95% interval holds the truth",
+    "loss": "mean check loss on the test rows",
+    "centred_loss": "loss minus the reference method's median loss in the same scenario and tau",
+    "r2_common": "generalised R² on the test rows, against one null model for all methods",
+    "seconds": "CPU time of a batch of fits, divided among them",
+}
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "; ".join(f"{key}: {_in_words(item)}" for key, item in value.items() if item is not None)
+    return ", ".join(map(_in_words, value)) if isinstance(value, list | tuple) else spell(value)
+
+
+def _settings(entries: Sequence[Entry]) -> list[tuple[str, str, str]]:
+    """Each setting of each scenario or method once, with all the values that its grid gives it."""
+    values: dict[tuple[str, str], dict[str, None]] = {}
+    for entry in entries:
+        for key, value in entry.values.items():
+            if value is not None:
+                values.setdefault((entry.name, key), {})[_in_words(value)[:_LONGEST_VALUE]] = None
+    return [(name, key, " | ".join(found)) for (name, key), found in values.items()]
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def lead(outcomes: Outcomes) -> str:
+    fits = outcomes.fits
+    failed = int((fits["status"] != "ok").sum())
+    taus = listing(map(spell, sorted(fits["tau"].unique().tolist())), most=20)
+    return (
+        f"{count_of(fits['scenario_id'].nunique(), 'scenario')}, "
+        f"{count_of(fits['method_id'].nunique(), 'method')} and "
+        f"{count_of(fits['replication'].nunique(), 'replication')}, at τ = {taus}. "
+        f"{count_of(len(fits), 'fit')}: {failed:,} failed, {int(fits['unconverged'].sum()):,} unconverged."
+        + (f" The run is incomplete: {outcomes.pending:,} more are pending." if outcomes.pending else "")
+    )
+
+
+def design_blocks(outcomes: Outcomes) -> list[Block]:
+    manifest = outcomes.results.manifest
+    seed = f" from the seed {manifest.config['seed']}" if "seed" in manifest.config else ""
+    metrics = [(name, text) for name, text in DEFINITIONS.items() if outcomes.has(name)]
+    return [
+        f"The study plans {count_of(manifest.replications, 'replication')} of each scenario{seed}. Within a "
+        "replication all methods and quantile levels see the same data, so methods are compared in pairs. "
+        "Monte Carlo standard errors follow Morris, White and Crowther (2019). A failed fit is counted and "
+        "left out; its data are not drawn again. The reference method is "
+        f"{outcomes.method_labels[outcomes.reference]}.",
+        Table(["scenario", "setting", "values"], _scenario_settings(outcomes), "Scenarios"),
+        Table(["method", "option", "values"], _settings(manifest.methods), "Methods"),
+        Table(["metric", "definition"], metrics, "Metrics"),
+        Listing("The config", manifest.config_text),
+    ]
+
+
+def _scenario_settings(outcomes: Outcomes) -> list[tuple[str, str, str]]:
+    """Scenarios as the config states them, since their formulas say more than their resolved values."""
+    config = outcomes.results.config
+    rows = [("all", key, _in_words(config[key])) for key in ("formula", "functions") if config.get(key)]
+    for scenario in config.get("scenarios", ()):
+        name = str(scenario.get("name", ""))
+        rows += [(name, key, _in_words(value)) for key, value in scenario.items() if key != "name"]
+    return rows
+
+
+def provenance_blocks(outcomes: Outcomes) -> list[Block]:
+    runs = outcomes.results.provenance
+    facts: dict[str, dict[str, None]] = {}
+    for run in runs:
+        run = run | {"command": shlex.join(run.get("command", ()))}
+        for key in ("command", "qsim", "commit", "python", "packages", "system", "processor", "host"):
+            if run.get(key):
+                facts.setdefault(key, {})[_in_words(run[key])] = None
+    rows = [(key, listing(values)) for key, values in facts.items()]
+    if runs:
+        ended = max((run["ended"] for run in runs if run.get("ended")), default="no run has ended")
+        rows += [("runs", str(len(runs))), ("first started", runs[0]["started"]), ("last ended", ended)]
+    rows.append(("CPU time of the fits", f"{outcomes.all_fits['seconds'].sum() / 60:,.1f} minutes"))
+    return [Table(["item", "value"], rows, "Runs that wrote these results")]

@@ -1,0 +1,179 @@
+"""What each section of a study's report holds. A figure appears only where its metric was measured."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from qsim.records.fit import INTERVAL_LEVEL
+from qsim.report.measures import own_metrics
+from qsim.report.outcomes import MOST_RHAT, Outcomes
+from qsim.report.page import Block, Picture
+from qsim.report.study.details import chosen_taus, detailed_scenarios, few_taus, titled_parts
+from qsim.report.study.effect_curves import BAND_KEY, MOST_CURVES, curve_bands, draw_curves
+from qsim.report.study.over_tau import (
+    DISTRIBUTIONS_KEY,
+    MEANS_KEY,
+    Scale,
+    draw_distributions,
+    draw_means,
+    panel_rows,
+)
+from qsim.report.study.selection import MOST_EFFECTS, draw_frequencies, draw_inclusion, selection_shares
+from qsim.report.summary import summary_table
+
+MOST_PANELS = 12  # in one figure
+MOST_ROWS = 2_000  # of a table
+
+ACCURACY = Scale("accuracy", "selection accuracy", share=True)
+EFFECT_COVERAGE = Scale("effect_coverage", "coverage of the effects", INTERVAL_LEVEL, share=True)
+CENTRED_LOSS = Scale("centred_loss", "centred check loss", 0)
+NOT_ADDITIVE = (
+    "Where the true quantile is not additive in the covariates, as under a scale of exp(...) away from the "
+    "median, no additive fit reaches zero mse or full coverage of it. Read the figures of the effects there."
+)
+
+
+def _figures(
+    outcomes: Outcomes, scales: Sequence[Scale], draw: Callable[..., Figure] = draw_means, remark: str = ""
+) -> Iterator[Picture]:
+    key = MEANS_KEY if draw is draw_means else DISTRIBUTIONS_KEY
+    for scale in scales:
+        if outcomes.has(scale.metric):
+            parts = [rows for rows in panel_rows(outcomes.fits) if rows[scale.metric].notna().any()]
+            pages = math.ceil(len(parts) / MOST_PANELS)
+            for page in range(pages):
+                shown = parts[page * MOST_PANELS : (page + 1) * MOST_PANELS]
+                name = scale.metric + (f"-{page + 1}" if pages > 1 else "")
+                caption = f"{scale.label[0].upper()}{scale.label[1:]}. {key} {remark}"
+                yield Picture(name, caption, partial(draw, outcomes, shown, scale))
+
+
+def _table(outcomes: Outcomes, name: str, **choices: Any) -> list[Block]:
+    table = summary_table(outcomes, name, **choices)
+    if len(table.rows) > MOST_ROWS:
+        note = (
+            f"The first {MOST_ROWS:,} of {len(table.rows):,} rows; `qsim summary --table {name}` gives all."
+        )
+        table = replace(table, rows=table.rows[:MOST_ROWS], note=f"{note} {table.note}")
+    return [table] if table.rows else []
+
+
+def summary(outcomes: Outcomes) -> list[Block]:
+    keys, blocks = outcomes.keys, []
+    if outcomes.fits["tau"].nunique() > 1 and len(outcomes.fits["cell"].unique()) > 60:
+        by = [key for key in keys.cell if key != "tau"]
+        blocks.append(
+            replace(summary_table(outcomes, "performance", by), caption="Performance, averaged over τ")
+        )
+    return [
+        *blocks,
+        *_table(outcomes, "performance"),
+        *_table(outcomes, "paired"),
+        *_table(outcomes, "failures"),
+    ]
+
+
+def selection(outcomes: Outcomes) -> list[Block]:
+    if not outcomes.has("n_selected"):
+        return []
+    scenarios, blocks = detailed_scenarios(outcomes)
+    shares = selection_shares(outcomes)
+    shares = shares[shares["scenario_id"].isin(scenarios)]
+    has_truth = shares.groupby("scenario_id", observed=True)["informative"].transform("count") > 0
+    leading = shares["method_id"].isin(outcomes.leading_methods())
+    cut = f" At most {MOST_EFFECTS} effects are shown." if shares["effect"].nunique() > MOST_EFFECTS else ""
+    for title, rows in titled_parts(outcomes, shares[has_truth & leading], "parameter"):
+        caption = (
+            f"Inclusion of each effect beside the truth: {title}. Cells are mean inclusion probabilities "
+            f"or, for a method without them, the share of replications that selected the effect.{cut}"
+        )
+        blocks.append(Picture(f"inclusion-{title}", caption, partial(draw_inclusion, outcomes, rows)))
+    for title, rows in titled_parts(outcomes, few_taus(shares[~has_truth]), "tau"):
+        caption = f"Selection frequencies: {title}.{cut}"
+        blocks.append(Picture(f"selection-{title}", caption, partial(draw_frequencies, outcomes, rows)))
+    rates = [Scale(name, name, share=True) for name in ("sensitivity", "specificity")]
+    return [*_figures(outcomes, [ACCURACY, *rates]), *blocks]
+
+
+def estimation(outcomes: Outcomes) -> list[Block]:
+    of_effects = [Scale("effect_mse", "mse of the effects", log=True), EFFECT_COVERAGE]
+    of_quantile = [
+        Scale("mse", "mse of the quantile", log=True),
+        Scale("coverage", "coverage of the quantile", INTERVAL_LEVEL, share=True),
+    ]
+    blocks: list[Block] = [
+        *_figures(outcomes, of_quantile, remark=NOT_ADDITIVE),
+        *_figures(outcomes, of_effects),
+    ]
+    if outcomes.has("effect_mse"):
+        blocks += _table(outcomes, "variance")
+    if outcomes.has("coefficient_rmse"):
+        of_coefficients = [
+            Scale("coefficient_bias", "bias of the coefficients", 0),
+            Scale("coefficient_rmse", "RMSE of the coefficients", log=True),
+            Scale("coefficient_coverage", "coverage of the coefficients", INTERVAL_LEVEL, share=True),
+        ]
+        blocks += [*_figures(outcomes, of_coefficients), *_table(outcomes, "coefficients")]
+    return blocks
+
+
+def effect_curves(outcomes: Outcomes) -> list[Block]:
+    scenarios, blocks = detailed_scenarios(outcomes)
+    fits = outcomes.fits[outcomes.fits["scenario_id"].isin(scenarios)]
+    bands = curve_bands(outcomes, scenarios, chosen_taus(fits), outcomes.leading_methods())
+    if bands.empty:
+        return []
+    # A parameter's curve is the same at every tau.
+    first_tau = bands.groupby(["scenario_id", "response"], observed=True, dropna=False)["tau"].transform(
+        "min"
+    )
+    of_quantiles = titled_parts(outcomes, bands[bands["parameter"].isna()], "tau")
+    of_parameters = titled_parts(
+        outcomes, bands[bands["parameter"].notna() & (bands["tau"] == first_tau)], "parameter"
+    )
+    for title, rows in (*of_quantiles, *of_parameters):
+        parameter = rows["parameter"].iloc[0]
+        label = (
+            "effect on the quantile"
+            if pd.isna(parameter)
+            else f"effect on the {parameter}, on each model's link scale"
+        )
+        cut = f" The {MOST_CURVES} largest are shown." if rows["covariate"].nunique() > MOST_CURVES else ""
+        draw = partial(draw_curves, outcomes, rows, label)
+        blocks.append(Picture(f"effects-{title}", f"Fitted effects: {title}. {BAND_KEY}{cut}", draw))
+    return blocks
+
+
+def prediction(outcomes: Outcomes) -> list[Block]:
+    centre = f"Zero is the median loss of {outcomes.method_labels[outcomes.reference]}."
+    loss = CENTRED_LOSS if outcomes.has("centred_loss") else Scale("loss", "check loss")
+    fit = [
+        Scale("r2_common", "generalised R² on the test rows, against the common null"),
+        Scale("r2_common_train", "generalised R² on the training rows, against the common null"),
+    ]
+    return [
+        *_figures(outcomes, [loss], draw_distributions, centre if loss is CENTRED_LOSS else ""),
+        *_figures(outcomes, fit, draw_distributions),
+        *_figures(outcomes, [Scale(name, name) for name in own_metrics(outcomes)]),
+    ]
+
+
+def computation(outcomes: Outcomes) -> list[Block]:
+    diagnostics = [
+        Scale("ess_min", "smallest effective sample size", log=True),
+        Scale("rhat_max", "largest R-hat", MOST_RHAT),
+        Scale("mstop", "stopping iteration", log=True),
+    ]
+    return [
+        *_figures(outcomes, [Scale("seconds", "CPU seconds per fit", log=True)]),
+        *_figures(
+            outcomes,
+            [scale for scale in diagnostics if scale.metric not in outcomes.keys.cell],
+            draw_distributions,
+        ),
+    ]
