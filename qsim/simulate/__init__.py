@@ -1,0 +1,1 @@
+"""Where a scenario's data come from, and what is true of them."""

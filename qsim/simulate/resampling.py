@@ -1,0 +1,104 @@
+"""Scenarios that resample a real data set, and so have no truth."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from qsim.errors import InputError, unknown
+from qsim.records.dataset import Dataset, RegionMap
+from qsim.records.seed import Seed
+from qsim.records.truth import Grid
+from qsim.simulate.grids import sample_grids
+from qsim.simulate.source import Sizes
+
+Split = tuple[np.ndarray, np.ndarray]  # training and test rows
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """Fit to n rows drawn with replacement, and test on those that were not drawn."""
+
+    def split(self, stream: Seed, replication: int, rows: int) -> Split:
+        generator = stream.child(replication, "rows").generator()
+        while True:
+            counts = np.bincount(generator.integers(rows, size=rows), minlength=rows)
+            if not counts.all():
+                return np.repeat(np.arange(rows), counts), np.flatnonzero(counts == 0)
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """Each replication tests on one fold, and every `folds` replications the rows are dealt anew."""
+
+    folds: int
+
+    def split(self, stream: Seed, replication: int, rows: int) -> Split:
+        repeat, fold = divmod(replication - 1, self.folds)
+        held_out = stream.child("repeat", repeat).generator().permutation(rows) % self.folds == fold
+        return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+@dataclass(frozen=True)
+class RepeatedSplit:
+    test_rows: int
+
+    def split(self, stream: Seed, replication: int, rows: int) -> Split:
+        held_out = stream.child(replication, "rows").generator().permutation(rows) < self.test_rows
+        return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+Scheme = Bootstrap | CrossValidation | RepeatedSplit
+
+
+def resampling_scheme(name: str, arguments: list[float], rows: int) -> Scheme:
+    if rows < 3:
+        raise InputError(f"{rows} complete rows are too few to resample")
+    match name, arguments or {"cv": [10], "split": [0.2]}.get(name, []):
+        case "bootstrap", []:
+            return Bootstrap()
+        case "cv", [folds] if folds % 1 == 0 and 2 <= folds <= rows:
+            return CrossValidation(int(folds))
+        case "split", [share] if 0 < share < 1 and 1 <= round(share * rows) <= rows - 2:
+            return RepeatedSplit(round(share * rows))
+    usage = {
+        "bootstrap": "bootstrap takes no argument",
+        "cv": f"cv(folds) takes a whole number from 2 to the {rows:,} rows",
+        "split": "split(share) takes the share of test rows, such as 0.2, and must leave rows on both sides",
+    }
+    raise InputError(usage.get(name) or unknown("resampling", name, usage))
+
+
+def squeezed(data: Dataset) -> Dataset:
+    """Move shares off 0 and 1 by `(y (n - 1) + 0.5) / n` (Smithson and Verkuilen 2006)."""
+    low, high = data.responses.min(), data.responses.max()
+    if low < 0 or high > 1:
+        hint = "; divide percentages by 100" if low >= 0 and high <= 100 else ""
+        raise InputError(
+            f"squeeze needs a response from 0 to 1, and this runs from {low:g} to {high:g}{hint}"
+        )
+    return replace(data, responses=(data.responses * (data.rows - 1) + 0.5) / data.rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Resampling:
+    data: Dataset
+    scheme: Scheme
+    groups: Collection[str] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def maps(self) -> Mapping[str, RegionMap]:
+        return self.data.maps
+
+    @cached_property
+    def grids(self) -> dict[str, Grid]:
+        return sample_grids(self.data.covariates, self.maps, self.groups)
+
+    def draw(self, stream: Seed, replication: int, sizes: Sizes) -> tuple[Dataset, Dataset]:
+        train, test = self.scheme.split(stream, replication, self.data.rows)
+        return self.data.take(train), self.data.take(test)
+
+    def typical(self) -> Dataset:
+        return self.data

@@ -1,0 +1,128 @@
+"""Main effects, slopes and informative effects, all from averages of the true quantile."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from qsim.errors import InputError
+from qsim.records.dataset import Covariates
+from qsim.records.truth import Grid, Target
+from qsim.syntax.formula import Effect, parse_effects
+
+INFORMATIVE_SHARE = 0.01  # of the error's sd
+_MOST_CELLS = 4_096  # in the table of an interaction
+
+Declaration = Mapping[str, Callable[[float], bool]]  # by effect, whether it is informative at a tau
+
+
+class QuantileSurface(Protocol):
+    """The true quantile as a function of the covariates."""
+
+    @property
+    def grids(self) -> Mapping[str, Grid]: ...
+
+    def quantile(self, target: Target, covariates: Covariates) -> np.ndarray: ...
+
+    def average(self, target: Target, positions: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """The mean over the other covariates, with these held at points of their grids.
+
+        It may leave out any part that does not depend on all of them.
+        """
+
+    def noise(self, response: str) -> float:
+        """The sd of a response around its location."""
+
+
+@dataclass(frozen=True, eq=False)
+class KnownTruth:
+    """A `Truth` that works each answer out once."""
+
+    surface: QuantileSurface | None
+    declared: Declaration | None = None
+    _known: dict[Any, Any] = field(default_factory=dict)
+
+    def _once(self, compute: Callable[..., Any], *arguments: Any) -> Any:
+        key = (compute.__name__, *arguments)
+        if key not in self._known:
+            self._known[key] = compute(*arguments)
+        return self._known[key]
+
+    def quantile(self, target: Target, covariates: Covariates) -> np.ndarray | None:
+        if self.surface and (self, target) not in covariates.derived:
+            covariates.derived[self, target] = self.surface.quantile(target, covariates)
+        return covariates.derived.get((self, target))
+
+    def main_effect(self, target: Target, column: str) -> np.ndarray | None:
+        return self._once(self._table, target, (column,))
+
+    def slope(self, target: Target, column: str) -> float | None:
+        return self._once(self._slope, target, column)
+
+    def informative(self, target: Target, effect: str) -> bool | None:
+        return self._once(self._informative, target, effect)
+
+    def _positions(self, columns: tuple[str, ...]) -> list[np.ndarray]:
+        """The whole grid of one column, and as much of each as an interaction's table has room for."""
+        assert self.surface
+        sizes = [len(self.surface.grids[column].values) for column in columns]
+        most = sizes[0] if len(sizes) == 1 else max(2, round(_MOST_CELLS ** (1 / len(sizes))))
+        return [np.linspace(0, size - 1, min(size, most)).round().astype(np.intp) for size in sizes]
+
+    def _table(self, target: Target, columns: tuple[str, ...]) -> np.ndarray | None:
+        """The main effect of one column or the pure interaction of several: centred along every axis."""
+        if not (
+            self.surface and set(columns) <= self.surface.grids.keys() and 2 ** len(columns) <= _MOST_CELLS
+        ):
+            return None
+        mesh = np.meshgrid(*self._positions(columns), indexing="ij")
+        means = self.surface.average(
+            target, {name: axis.ravel() for name, axis in zip(columns, mesh, strict=True)}
+        )
+        if means is None:
+            return None
+        table = means.reshape(mesh[0].shape)
+        for axis in range(table.ndim):
+            table = table - table.mean(axis=axis, keepdims=True)
+        return np.zeros_like(table) if np.abs(table).max() <= 1e-12 * np.abs(means).max() else table
+
+    def _slope(self, target: Target, column: str) -> float | None:
+        curve = self.main_effect(target, column)
+        if curve is None or not self.surface or self.surface.grids[column].kind != "curve":
+            return None
+        centred = self.surface.grids[column].values - self.surface.grids[column].values.mean()
+        return float(centred @ curve / (centred @ centred)) if centred.any() else None
+
+    def _informative(self, target: Target, name: str) -> bool | None:
+        if self.declared is not None and target.parameter is None:
+            return name in self.declared and self.declared[name](target.tau)
+        effect = _effect_called(name)
+        table = self._table(target, effect.uses) if effect else None
+        if effect is None or table is None or not self.surface:
+            return None
+        linear = self._linear_part(effect, table)
+        part = table - linear if effect.kind in ("sm", "te") else linear
+        noise = 1.0 if target.parameter else self._once(self.surface.noise, target.response)
+        return math.sqrt(np.mean(part**2)) > max(INFORMATIVE_SHARE * noise, 1e-9 * float(np.abs(table).max()))
+
+    def _linear_part(self, effect: Effect, table: np.ndarray) -> np.ndarray:
+        """Project onto a line along each axis on which the effect treats its covariate as a number."""
+        assert self.surface
+        for axis, (column, positions) in enumerate(
+            zip(effect.uses, self._positions(effect.uses), strict=True)
+        ):
+            grid = self.surface.grids[column]
+            if grid.kind == "curve" and (axis or effect.kind not in ("re", "mrf")):
+                line = grid.values[positions] - grid.values[positions].mean()
+                slopes = np.moveaxis(table, axis, -1) @ line / (line @ line or 1)
+                table = np.moveaxis(slopes[..., None] * line, -1, axis)
+        return table
+
+
+def _effect_called(name: str) -> Effect | None:
+    try:
+        return next((effect for effect in parse_effects(name) if effect.name == name), None)
+    except InputError:
+        return None

@@ -1,0 +1,90 @@
+"""Write one replication of a scenario, with its truth, as a table."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsim.errors import InputError, listing
+from qsim.records.dataset import Dataset
+from qsim.records.truth import Target, Truth
+from qsim.simulate.maps import boundary_text, graph_text
+from qsim.study.axes import as_text
+from qsim.study.plan import Scenario, Study
+
+
+def only_scenario(study: Study) -> Scenario:
+    """The one grid point that is left, or an error that says how to choose."""
+    if len(study.scenarios) == 1:
+        return study.scenarios[0]
+    points = [{"scenario": scenario.name, **scenario.axes} for scenario in study.scenarios]
+    keys = dict.fromkeys(key for point in points for key in point)
+    choices = {key: dict.fromkeys(as_text(point[key]) for point in points if key in point) for key in keys}
+    free = {key: values for key, values in choices.items() if len(values) > 1}
+    flags = "; ".join(f"--only {key}= one of {listing(values)}" for key, values in free.items())
+    raise InputError(f"{len(points)} scenarios match; choose one with {flags}")
+
+
+def write_replication(study: Study, out: Path, test: bool = False) -> list[Path]:
+    """Write the first replication that is left of the study, and a generated map beside it."""
+    if out.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"{out}: the name must end in .csv or .parquet")
+    scenario = only_scenario(study)
+    if len(study.replications) > 1 and any(key == "replication" for key, _ in study.only):
+        raise InputError("one file holds one replication; choose it with --only replication=N")
+    sample = scenario.generate(study.replications[0])
+    columns = _columns(sample.test if test else sample.train, sample.truth, scenario, study.taus)
+    sidecars = {}
+    for region_map in scenario.maps.values() if "regions" in scenario.definition.get("map", {}) else ():
+        sidecars = {
+            out.with_suffix(".gra"): graph_text(region_map),
+            out.with_suffix(".bnd"): boundary_text(region_map),
+        }
+    _check_targets(study, out, sidecars)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    (_write_csv if out.suffix.lower() == ".csv" else _write_parquet)(columns, out)
+    for path, text in sidecars.items():
+        path.write_text(text, encoding="utf-8")
+    return [out, *sidecars]
+
+
+def _check_targets(study: Study, out: Path, sidecars: dict[Path, str]) -> None:
+    if out.exists() and any(out.samefile(file) for file in study.files):
+        raise InputError(f"{out} is the study's own data; choose another --out")
+    for path, text in sidecars.items():
+        if path.exists() and path.read_text(encoding="utf-8", errors="replace") != text:
+            raise InputError(f"{path} holds another map, and would be overwritten; choose another --out")
+
+
+def _columns(
+    data: Dataset, truth: Truth | None, scenario: Scenario, taus: tuple[float, ...]
+) -> dict[str, np.ndarray]:
+    columns = {name: data.response(name) for name in data.response_names} | dict(data.covariates)
+    for response in data.response_names if truth else ():
+        for tau in [scenario.levels[response]] if scenario.levels else taus:
+            values = truth.quantile(Target(response, tau), data.covariates) if truth else None
+            if values is not None:
+                columns[f"true_{response}_q{tau}"] = values
+    return columns
+
+
+def _as_cell(value: Any) -> Any:
+    """Keep a spreadsheet from running a label as a formula."""
+    risky = isinstance(value, str) and value.startswith(tuple("=+-@")) and not value[1:].isdigit()
+    return f"'{value}" if risky else value
+
+
+def _write_csv(columns: dict[str, np.ndarray], out: Path) -> None:
+    cells = [map(_as_cell, each.tolist()) if each.dtype.kind == "U" else each for each in columns.values()]
+    with out.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(_as_cell, columns))
+        writer.writerows(zip(*cells, strict=True))
+
+
+def _write_parquet(columns: dict[str, np.ndarray], out: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table(columns), out)

@@ -1,0 +1,195 @@
+"""Read a study file, and refuse before any work whatever could not run."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsim.errors import InputError, listing, unknown
+from qsim.fitters.plugins.loader import is_reference, load
+from qsim.metrics.columns import OPTIONAL_METRICS, metric_columns
+from qsim.metrics.custom import CustomMetric
+from qsim.study.axes import axis_type, axis_values
+from qsim.study.equations import read_definitions
+from qsim.study.methods import MethodReader, read_reference
+from qsim.study.plan import MethodEntry, Scenario, Study
+from qsim.study.scenarios import ScenarioReader, formula_place
+from qsim.study.schema import MOST_REPLICATIONS, StudySpec
+from qsim.study.selection import Only
+from qsim.syntax.document import Document, Keys, read_document
+from qsim.syntax.formula import Formula
+
+# The columns of the result tables that are not metrics.
+KEY_COLUMNS = (
+    *("scenario", "scenario_id", "replication", "method", "method_id", "tau", "response"),
+    *("status", "message", "notes", "seconds", "cell", "effects", "estimates"),
+)
+
+Places = Mapping[str, tuple[Document, Keys]]
+
+
+def load_study(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    replications: int | None = None,
+    only: Only | None = None,
+    *,
+    folder: str | os.PathLike[str] | None = None,
+    text: str | None = None,
+    check: bool = True,
+) -> Study:
+    """Read a YAML file or a mapping with the same keys.
+
+    Paths start at `folder`, by default the file's own. `text` stands in for the file's content. A worker
+    that rebuilds a study passes `check=False`, and then builds only the scenarios that it meets.
+    """
+    document = Document(_plain(source)) if isinstance(source, Mapping) else read_document(Path(source), text)
+    spec = document.validate(StudySpec)
+    if replications is not None and not 1 <= replications <= MOST_REPLICATIONS:
+        raise InputError(f"--replications must be from 1 to {MOST_REPLICATIONS:,}, not {replications}")
+    home = Path(folder).absolute() if folder else document.folder
+    name = spec.name or (document.path.stem if document.path else "study")
+    count = replications or spec.replications
+
+    optional, custom, digests = _read_metrics(document, spec, home)
+    scenarios = ScenarioReader(document, spec, read_definitions(document, "functions"), home, digests)
+    methods = MethodReader(document, spec, home, [scenario.name for scenario in scenarios.read()])
+    methods.read()
+    _check_axis_names(scenarios.axes, methods.axes, digests)
+    if check:
+        _check_formulas(document, scenarios.points, methods.entries)
+
+    variants = [variant for entry in methods.entries for variant in entry.variants]
+    scenario_axes = _types(["n", *scenarios.axes], [scenario.values for scenario in scenarios.points])
+    method_axes = _types(methods.axes, [variant.values for variant in variants])
+    entries = tuple(_with_axes(entry, method_axes) for entry in methods.entries)
+    return Study(
+        name=name,
+        description=spec.description,
+        seed=spec.seed,
+        replications=range(1, count + 1),
+        taus=tuple(spec.tau),
+        all_taus=tuple(spec.tau),
+        scenarios=tuple(
+            replace(each, axes=axis_values(each.values, scenario_axes)) for each in scenarios.points
+        ),
+        methods=entries,
+        axes=scenario_axes | method_axes,
+        scenario_axes=tuple(scenario_axes),
+        method_axes=tuple(method_axes),
+        reference=read_reference(document, spec.reference, entries),
+        optional_metrics=optional,
+        custom_metrics=custom,
+        timeout=spec.timeout,
+        slurm=spec.slurm or {},
+        config={**document.data, "name": name, "replications": count},
+        folder=home,
+        document=document,
+    ).select(only)
+
+
+def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy in JSON's types, which is what a worker will get."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        if isinstance(value, Mapping | range | os.PathLike):
+            return (
+                dict(value)
+                if isinstance(value, Mapping)
+                else list(value)
+                if isinstance(value, range)
+                else str(value)
+            )
+        raise TypeError(f"it holds a {type(value).__name__}; name a function as 'file.py:function'")
+
+    try:
+        return json.loads(json.dumps(config, default=convert, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"config: only numbers, text, lists and mappings can be stored: {error}") from None
+
+
+def _read_metrics(
+    document: Document, spec: StudySpec, folder: Path
+) -> tuple[tuple[str, ...], tuple[CustomMetric, ...], dict[str, str]]:
+    """The optional metrics, the user's own, and a digest of each."""
+    custom, digests = [], dict[str, str]()
+    for position, text in enumerate(spec.metrics):
+        with document.at("metrics", position):
+            name = text.rpartition(":")[2] if is_reference(text) else text.replace("-", "_")
+            if name in digests:
+                raise InputError(f"the metric '{name}' is listed twice")
+            if is_reference(text):
+                if name in _taken_columns(OPTIONAL_METRICS):
+                    raise InputError(f"the results have a column '{name}' already; rename the function")
+                plugin = load(text, folder)
+                custom.append(CustomMetric.of(name, plugin.function))
+                digests[name] = plugin.digest
+            elif name in OPTIONAL_METRICS:
+                digests[name] = ""
+            elif name not in metric_columns()["fits"]:
+                raise InputError(unknown("metric", text, [*OPTIONAL_METRICS, "file.py:function"]))
+    return tuple(name for name in OPTIONAL_METRICS if name in digests), tuple(custom), digests
+
+
+def _taken_columns(extra: Iterable[str]) -> set[str]:
+    return {"n", *KEY_COLUMNS}.union(*metric_columns(extra).values())
+
+
+def _check_axis_names(scenario_axes: Places, method_axes: Places, metrics: Iterable[str]) -> None:
+    taken = _taken_columns(metrics)
+    for name, (section, keys) in scenario_axes.items():
+        if name in taken - {"n"}:
+            raise section.error(
+                keys, f"the results have a column '{name}' already; give this axis another name"
+            )
+    for name, (section, keys) in method_axes.items():
+        if name in taken or name in scenario_axes:
+            cause = f"the results have a column '{name}' already, so this option cannot be a list"
+            raise section.error(
+                keys, f"{cause}; rename the other, or list the method once per value with labels"
+            )
+
+
+def _types(names: Iterable[str], points: Sequence[Mapping[str, Any]]) -> dict[str, type]:
+    return {name: axis_type(point.get(name) for point in points) for name in names}
+
+
+def _with_axes(entry: MethodEntry, types: Mapping[str, type]) -> MethodEntry:
+    variants = (replace(variant, axes=axis_values(variant.values, types)) for variant in entry.variants)
+    return replace(entry, variants=tuple(variants))
+
+
+def _check_formulas(
+    document: Document, points: Mapping[Scenario, Document], entries: Sequence[MethodEntry]
+) -> None:
+    """Build every scenario, and every formula's terms on it."""
+    for scenario in {scenario.world: scenario for scenario in points}.values():
+        with points[scenario].at():
+            scenario.world()
+        with formula_place(document, points[scenario]).at("formula"):
+            _check_formula(scenario, scenario.formula)
+        for position, entry in enumerate(entries):
+            if entry.formula and entry.runs_on(scenario):
+                with document.at("methods", position, "formula"):
+                    _check_formula(scenario, entry.formula)
+
+
+def _check_formula(scenario: Scenario, formula: Formula) -> None:
+    from qsim.terms.design import SplineSettings, build_design
+
+    data = scenario.world().source.typical()
+    try:
+        for response in formula.responses:
+            data.response(response)
+        for effect in formula.effects:
+            if effect.kind == "mrf" and effect.columns[0] not in data.maps:
+                has = f"; its map is on '{listing(data.maps)}'" if data.maps else "; add the key 'map'"
+                raise InputError(f"{effect.name} needs a map of '{effect.columns[0]}'{has}")
+        build_design(formula.effects, data, SplineSettings())
+    except InputError as error:
+        raise InputError(f"the formula does not suit the scenario '{scenario.name}': {error}") from None

@@ -1,0 +1,209 @@
+"""From the keys of one scenario to the source of its data and its truth."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from qsim.errors import InputError, unknown
+from qsim.fitters.plugins.loader import load
+from qsim.readers.maps import read_map, split_attribute
+from qsim.readers.text import existing_file
+from qsim.records.dataset import RegionMap
+from qsim.records.truth import Target, Truth
+from qsim.simulate.custom import CustomSource, UserFunction
+from qsim.simulate.equations import Equations
+from qsim.simulate.maps import MOST_REGIONS, voronoi_map
+from qsim.simulate.resampling import Resampling, resampling_scheme, squeezed
+from qsim.simulate.scope import Definition, Scope
+from qsim.simulate.source import Source
+from qsim.simulate.truth import Declaration, KnownTruth
+from qsim.study.equations import fill_population, read_definitions, read_error_root, read_responses
+from qsim.study.schema import EquationsSpec, GeneratorSpec, ResamplingSpec, ScenarioSpec, SimulatedSpec
+from qsim.syntax.document import Document, Keys
+from qsim.syntax.expression import Node, number, parse_expression
+from qsim.syntax.formula import Formula, parse_effects
+
+_SHAPEFILE_PARTS = (".dbf", ".DBF")
+
+
+class World(NamedTuple):
+    source: Source
+    truth: Truth | None
+
+
+class Draft(NamedTuple):
+    """One point of a scenario's grid, as far as it can be read without building anything."""
+
+    point: Document
+    spec: ScenarioSpec
+    formula: Formula
+    functions: Mapping[str, Definition]  # those of the whole study
+    folder: Path
+
+    @property
+    def groups(self) -> frozenset[str]:
+        return frozenset(effect.columns[0] for effect in self.formula.effects if effect.kind == "re")
+
+    def path(self, text: str) -> Path:
+        return self.folder / Path(text).expanduser()
+
+    def files(self) -> dict[Keys, Path]:
+        """The files that it names, by their keys."""
+        named: dict[Keys, str] = {}
+        if isinstance(self.spec, ResamplingSpec):
+            named["data",] = self.spec.data
+        if self.spec.map and self.spec.map.file:
+            named["map", "file"] = split_attribute(self.spec.map.file)[0]
+        found = {}
+        for keys, text in named.items():
+            with self.point.at(*keys):
+                found[keys] = existing_file(self.path(text))
+        return found
+
+
+def file_digest(path: Path) -> str:
+    """A hash of a file's content. That of a shapefile takes in its table of attributes."""
+    tables = (
+        [path.with_suffix(suffix) for suffix in _SHAPEFILE_PARTS] if path.suffix.lower() == ".shp" else []
+    )
+    digests = []
+    for part in [path, *(table for table in tables if table.is_file())][:2]:
+        with part.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest()[:16])
+    return "".join(digests)
+
+
+def build_world(draft: Draft) -> World:
+    spec = draft.spec
+    if isinstance(spec, ResamplingSpec):
+        return World(_resampling(draft, spec), None)
+    if isinstance(spec, GeneratorSpec):
+        return _custom(draft, spec)
+    assert isinstance(spec, EquationsSpec)
+    return _equations(draft, spec)
+
+
+def _maps(draft: Draft) -> dict[str, RegionMap]:
+    spec = draft.spec.map
+    if spec is None:
+        return {}
+    with draft.point.at("map"):
+        if (spec.regions is None) == (spec.file is None):
+            raise InputError("a map takes either 'regions', a number, or 'file'")
+        region_map = read_map(draft.path(spec.file)) if spec.file else None
+        regions = len(region_map.names) if region_map else spec.regions or 0
+        if not 3 <= regions <= MOST_REGIONS:
+            raise InputError(f"a map has from 3 to {MOST_REGIONS:,} regions, not {regions:,}")
+    return {spec.column: region_map or voronoi_map(regions)}
+
+
+def _equations(draft: Draft, spec: EquationsSpec) -> World:
+    point, names = draft.point, draft.formula.responses
+    parameters, functions = read_definitions(point, "parameters"), read_definitions(point, "functions")
+    for name in parameters.keys() & functions.keys():
+        raise point.error(("parameters", name), f"'{name}' is both a parameter and a function")
+    scope = Scope({**draft.functions, **functions, **parameters})
+    fill_population(point, spec, scope, _maps(draft))
+    for name in set(names) & scope.population.variables.keys():
+        raise point.error(("covariates",), f"'{name}' is the response, so it cannot be a covariate")
+    if "n" not in scope.population.variables:
+        scope.definitions = {"n": Definition((), number(spec.n)), **scope.definitions}
+    responses = read_responses(point, spec, scope, names)
+    source = Equations(
+        scope.population, responses, draft.groups, read_error_root(point, spec, scope, len(names))
+    )
+    return World(source, KnownTruth(source, _declaration(draft, spec, scope, source)))
+
+
+def _declaration(draft: Draft, spec: SimulatedSpec, scope: Scope, source: Source) -> Declaration | None:
+    """`informative` is a sum of effects, or a mapping from such sums to conditions."""
+    given = spec.informative
+    if given is None:
+        return None
+    if isinstance(given, str):
+        entries = {given: True}
+    elif isinstance(given, list) and all(isinstance(item, str) for item in given):
+        entries = dict.fromkeys(given, True)
+    elif isinstance(given, dict) and all(isinstance(item, str | int | float) for item in given.values()):
+        entries = given
+    else:
+        raise draft.point.error(("informative",), "write informative as effects, such as lin(x1) + s(x2)")
+    declared: dict[str, Callable[[float], bool]] = {}
+    for position, (text, when) in enumerate(entries.items()):
+        with draft.point.at("informative", position if isinstance(given, list) else text):
+            condition = functools.partial(_holds, scope, parse_expression(when))
+            condition(0.5)
+            for effect in parse_effects(text):
+                for column in set(effect.uses) - source.grids.keys():
+                    raise InputError(f"informative: {unknown('covariate', column, source.grids)}")
+                if declared.setdefault(effect.name, condition) is not condition:
+                    raise InputError(f"informative: {effect.name} is listed twice")
+    return declared
+
+
+def _holds(scope: Scope, condition: Node, tau: float) -> bool:
+    return bool(scope.constant(condition, tau=tau))
+
+
+def _custom(draft: Draft, spec: GeneratorSpec) -> World:
+    point, functions = draft.point, dict[str, UserFunction]()
+    for name in spec.parameters.keys() & {"rng", "x", "tau", "response"}:
+        raise point.error(
+            ("parameters", name), f"qsim passes '{name}' itself; give the parameter another name"
+        )
+    for key, reference in (("generator", spec.generator), ("truth", spec.truth)):
+        if reference:
+            with point.at(key):
+                functions[key] = UserFunction(reference, load(reference, draft.folder).function)
+    responses, maps = draft.formula.responses, _maps(draft)
+    source = CustomSource(
+        functions["generator"], functions.get("truth"), spec.parameters, spec.n, responses, maps, draft.groups
+    )
+    with point.at("generator"):
+        pilot = source.typical()
+    if spec.truth:
+        with point.at("truth"):
+            source.quantile(Target(responses[0], 0.5), pilot.covariates)
+    numbers = {name: value for name, value in spec.parameters.items() if isinstance(value, int | float)}
+    scope = Scope({name: Definition((), number(value)) for name, value in numbers.items()})
+    declared = _declaration(draft, spec, scope, source)
+    known = spec.truth or declared is not None
+    return World(source, KnownTruth(source if spec.truth else None, declared) if known else None)
+
+
+def _resampling(draft: Draft, spec: ResamplingSpec) -> Resampling:
+    from qsim.readers.datasets import read_dataset
+    from qsim.readers.table import ReadOptions
+
+    point, formula = draft.point, draft.formula
+    if spec.map and (spec.map.regions is not None or not spec.map.file):
+        raise point.error(("map",), "the map of a data file takes 'column' and 'file'")
+    maps = {spec.map.column: draft.path(spec.map.file)} if spec.map and spec.map.file else {}
+    curved = {
+        column for effect in formula.effects if effect.kind in ("sm", "te") for column in effect.columns
+    }
+    numbers = curved | {effect.by for effect in formula.effects if effect.by}
+    with point.at("data"):
+        lists = tuple(spec.categorical), tuple(spec.numeric), tuple(spec.missing)
+        options = ReadOptions(*lists, decimal=spec.decimal, encoding=spec.encoding, sheet=spec.sheet)
+        groups = dict.fromkeys(draft.groups - numbers, ())
+        loaded = read_dataset(
+            draft.path(spec.data),
+            formula.responses,
+            formula.columns,
+            maps,
+            options,
+            numbers=numbers,
+            groups=groups,
+        )
+    with point.at("squeeze"):
+        data = squeezed(loaded.data) if spec.squeeze else loaded.data
+    with point.at("resampling"):
+        node = parse_expression(spec.resampling)
+        arguments = [Scope({}).constant(argument) for argument in node.arguments]
+        scheme = resampling_scheme(
+            str(node.head) if str(node.head).isidentifier() else spec.resampling, arguments, data.rows
+        )
+    return Resampling(data, scheme, draft.groups, tuple(loaded.notes))
