@@ -63,7 +63,9 @@ def _adopt(study: Study, folder: Path, stale: StalePolicy, is_shared: bool) -> N
     stored, fits = results.manifest, stored_fits(results)
     edits = find_edits(stored, Design(study, stored).manifest(), fits)
     if edits and is_shared:
-        raise InputError(f"{_list(edits, folder)}\nAnother run is still adding to them; stop it first.")
+        raise InputError(
+            f"{describe_edits(edits, folder)}\nAnother run is still adding to them; stop it first."
+        )
     if edits:
         stored = _settle(edits, stored, folder, stale)
     if edits and stale == "discard":
@@ -97,10 +99,12 @@ def _settle(edits: list[Edit], stored: Manifest, folder: Path, stale: StalePolic
         "pass --discard-stale to delete these fits and run them again",
         *["pass --keep-stale if the edit to the code leaves these results as they are"] * only_code,
     ]
-    raise InputError(f"{_list(edits, folder)}\nNothing was changed. You can\n  " + "\n  ".join(choices))
+    raise InputError(
+        f"{describe_edits(edits, folder)}\nNothing was changed. You can\n  " + "\n  ".join(choices)
+    )
 
 
-def _list(edits: list[Edit], folder: Path) -> str:
+def describe_edits(edits: list[Edit], folder: Path) -> str:
     fits: dict[str, int] = defaultdict(int)
     for edit in edits:
         changes = "; ".join(_describe(key, *change) for key, change in edit.changes.items())

@@ -1,0 +1,89 @@
+"""`qsim plan`: what a study holds, what is left of it, and what that will cost."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from qsim.runner.design import Design
+from qsim.runner.growth import describe_edits, find_edits, stored_fits
+from qsim.runner.local import Config, Only, results_folder
+from qsim.runner.progress import count, duration
+from qsim.runner.schedule import Schedule
+from qsim.runner.session import choose_jobs
+from qsim.runner.slurm.settings import read_settings
+from qsim.runner.status import aligned
+from qsim.storage import Results, is_study, read
+from qsim.study import Study, load_study
+
+
+def describe_plan(
+    config: Config,
+    out: Path | None = None,
+    jobs: int | None = None,
+    replications: int | None = None,
+    only: Only = None,
+    pilot: bool = True,
+) -> str:
+    """Check a config and describe the work that it asks for. Nothing is written."""
+    workers = choose_jobs(jobs)
+    whole = load_study(config, replications=replications)
+    read_settings(whole, {})
+    study = whole.select(only) if only else whole
+    folder = results_folder(whole, out)
+    results = read(folder) if is_study(folder) else None
+    design = Design(study, results and results.manifest)
+    schedule = Schedule.of(design, results)
+    planned = np.array([len(strand.cells) for strand in design.strands]) * len(study.replications)
+    lines = [_headline(study, int(planned.sum()))]
+    if results:
+        lines += _stored(whole, results, int(planned.sum()), schedule.fits)
+    if not (pilot and schedule.fits):
+        return "\n".join([*lines, "", *_table(design, planned)])
+
+    from qsim.runner.pilot import run_pilot
+
+    found = run_pilot(design)
+    per_fit = np.array([(cost.seconds / cost.fits, cost.bytes / cost.fits) for cost in found.costs])
+    task_seconds = schedule.sizes * per_fit[:, :1]
+    seconds, workers = task_seconds.sum(), min(workers, int(schedule.mine.sum()))
+    wall, disk = max(seconds / workers, task_seconds.max()), planned @ per_fit[:, 1]
+    lines += [
+        "",
+        *_table(design, planned, task_seconds.sum(axis=1)),
+        "",
+        f"CPU time  about {duration(seconds)}, or {duration(wall)} on {count(workers, 'worker')}",
+        f"Memory    about {_size(found.peak_bytes)} per worker",
+        f"Disk      about {_size(disk)}, and up to three times that while it runs",
+    ]
+    warning = ["", "Some fits failed in the pilot, so these figures may be off:"] * bool(found.faults)
+    return "\n".join([*lines, *warning, *(f"  {fault}" for fault in found.faults[:5])])
+
+
+def _headline(study: Study, fits: int) -> str:
+    variants = sum(len(entry.variants) for entry in study.methods)
+    factors = [count(len(study.scenarios), "scenario"), count(len(study.replications), "replication")]
+    factors += [count(variants, "method setting"), count(len(study.taus), "quantile level")]
+    return f"{study.name}: {count(fits, 'fit')} ({', '.join(factors)})"
+
+
+def _stored(whole: Study, results: Results, planned: int, pending: int) -> list[str]:
+    edits = find_edits(results.manifest, Design(whole, results.manifest).manifest(), stored_fits(results))
+    lines = [f"{results.folder} has {planned - pending:,} of them, which leaves {pending:,} to run."]
+    return [*lines, f"Note that {describe_edits(edits, results.folder)}"] if edits else lines
+
+
+def _table(design: Design, planned: np.ndarray, seconds: np.ndarray | None = None) -> list[str]:
+    members = defaultdict(list)
+    for index, strand in enumerate(design.strands):
+        members[strand.scenario.name, strand.batch.label].append(index)
+    rows = [("scenario", "method", "fits", "" if seconds is None else "CPU time")]
+    for names, indices in members.items():
+        time = "" if seconds is None else duration(seconds[indices].sum())
+        rows.append((*names, f"{planned[indices].sum():,}", time))
+    return aligned(rows, labels=2)
+
+
+def _size(size: float) -> str:
+    unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
+    return f"{size / scale:,.{int(size < 10 * scale)}f} {unit}"

@@ -1,0 +1,162 @@
+"""The worker's side of a pilot: start real fits, stop early, and extend their time to the whole batch."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from qsim.metrics.scoring import Scores
+from qsim.records.fit import Failure
+from qsim.runner.design import Design, Strand
+from qsim.runner.fitting import Bench, Report, explain, problem_of
+from qsim.runner.meter import cpu_seconds
+from qsim.runner.schedule import Task
+
+MOST_PROBES = 48
+_PILOT_SECONDS = 30.0  # shared among the probes; each also finishes the fit that it has begun
+_MOST_PROBE_SECONDS = 4.0
+_MOST_REPLICATIONS = 6
+_GOLDEN_RATIO = 0.618034
+
+
+def parts(strand: Strand) -> list[list[int]]:
+    """A strand's cells in groups of like cost: those that can share SIMD lanes, or else differ in tau alone."""
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for position, cell in enumerate(strand.batch.cells):
+        options = cell.setting.options
+        shares_lanes = hasattr(options, "batch_key")
+        groups[(options.design_key, options.batch_key) if shares_lanes else cell.fingerprint].append(position)
+    return list(groups.values())
+
+
+def _probe_seconds(design: Design) -> float:
+    probes = min(sum(len(parts(strand)) for strand in design.strands), MOST_PROBES)
+    return min(_PILOT_SECONDS / probes, _MOST_PROBE_SECONDS)
+
+
+class _EnoughError(Exception):
+    """Raised through a fitter that has shown its pace."""
+
+
+@dataclass
+class _Timing:
+    """A batch's fitting time against the share of it that is done."""
+
+    fits: int
+    budget: float
+    clock: Callable[[], float]
+    reported: list[tuple[float, float]] = field(default_factory=list)  # since the last result
+    at_results: dict[float, float] = field(default_factory=dict)
+    results: int = 0
+    share: float | None = None  # as the method last gave it, if it does
+
+    def on_progress(self, share: float) -> None:
+        if self.share is not None or not self.results:
+            self.share = share
+        self.reported.append((share, self.clock()))
+        if not self.results and len(self.reported) > 3 and self.clock() > 4 * self.budget and share > 0:
+            raise _EnoughError
+
+    def on_result(self, seconds: float) -> bool:
+        """Note a result, and say whether to stop. Fits that were made side by side are all awaited."""
+        self.results += 1
+        self.reported.clear()
+        counted = self.results / self.fits
+        self.at_results[self.share or counted] = seconds
+        has_slope = len(self.at_results) > 1 or self.results > 1
+        return counted > (self.share or 0) - 1e-9 and seconds > self.budget * (1 if has_slope else 4)
+
+    def total(self) -> float:
+        """The first step includes the set-up, so the later ones give the pace."""
+        points = list(self.at_results.items()) or self.reported
+        (first_share, first), (share, seconds) = points[0], points[-1]
+        pace = (seconds - first) / (share - first_share) if share > first_share else seconds / share
+        return seconds + pace * (1 - share)
+
+
+class ProbeBench(Bench):
+    """Its task names the first cell of a part. It reports one row: the part's cost per replication."""
+
+    def perform(self, task: Task, report: Report, begin: Callable[[], None] = lambda: None) -> None:
+        strand, first = self.design.strands[task.strand], task.cells[0]
+        cells = next(part for part in parts(strand) if part[0] == first)
+        try:
+            row = self._probe(strand, cells, task.strand, begin)
+        except Exception as error:
+            row = {"status": "failed", "message": explain(error), "seconds": 0.0}
+        report(first, {first: [row]})
+
+    def _probe(
+        self, strand: Strand, cells: list[int], turn: int, begin: Callable[[], None]
+    ) -> dict[str, Any]:
+        budget, start = _probe_seconds(self.design), self._clock()
+        self.sample(strand, _MOST_REPLICATIONS + 1)  # the scenario's first data set pays for its set-up
+        trials: list[dict[str, Any]] = []
+        while not trials or (self._clock() - start < budget / 2 and len(trials) < _MOST_REPLICATIONS):
+            trials.append(
+                self._trial(strand, _scattered(cells, turn + len(trials)), len(trials) + 1, budget, begin)
+            )
+        warm = trials[1:] if len(trials) > 2 else trials
+        means = {key: fmean(trial[key] for trial in warm) for key in ("seconds", "generation", "bytes")}
+        message = next((trial["message"] for trial in trials if trial["message"]), None)
+        return {**means, "status": "failed" if message else "ok", "message": message}
+
+    def _trial(
+        self, strand: Strand, cells: Sequence[int], replication: int, budget: float, begin: Callable[[], None]
+    ) -> dict[str, Any]:
+        start = self._clock()
+        sample = self.sample(strand, replication)
+        generation, start = self._clock() - start, self._clock()
+        scoring, sizes, message = [], [], None
+        fits = sum(len(strand.batch.cells[cell].levels) for cell in cells)
+        timing = _Timing(fits, budget, lambda: self._clock() - start - sum(scoring))
+        problem, scorer = (
+            replace(problem_of(strand, sample), progress=timing.on_progress),
+            strand.batch.scorer(sample),
+        )
+        begin()
+        try:
+            for result in strand.batch.method.fit(
+                problem, [strand.batch.cells[cell].setting for cell in cells]
+            ):
+                is_enough = timing.on_result(timing.clock())
+                with self.meter.charge("scoring") as spent:
+                    if isinstance(result, Failure):
+                        message = result.message
+                    else:
+                        sizes.append(_stored_bytes(scorer.score(result)))
+                scoring.append(spent.seconds)
+                begin()
+                if is_enough:
+                    break
+        except _EnoughError:
+            pass
+        # The first score also builds the test rows' design, which the others reuse.
+        seconds = timing.total() + sum(scoring) + fmean(scoring[1:] or scoring or [0]) * (fits - len(scoring))
+        return {
+            "seconds": seconds,
+            "generation": generation,
+            "bytes": fmean(sizes or [0]) * fits,
+            "message": message,
+        }
+
+    def _clock(self) -> float:
+        return cpu_seconds() - self.meter.seconds["loading"]
+
+
+def _scattered(cells: list[int], turn: int) -> list[int]:
+    """An order whose first few cells are spread over the taus, and differ from one probe to the next."""
+    return [cells[place] for place in np.argsort((np.arange(len(cells)) + turn) * _GOLDEN_RATIO % 1).tolist()]
+
+
+def _stored_bytes(scores: Scores) -> int:
+    """Measurements do not compress, and labels all but vanish."""
+    cells = [
+        *scores.fit.values(),
+        *(value for table in scores[1:3] for column in table.values() for value in column),
+    ]
+    lists = (value for value in cells if isinstance(value, list | np.ndarray))
+    return 16 + 8 * sum(isinstance(value, float) for value in cells) + 4 * sum(map(len, lists))
