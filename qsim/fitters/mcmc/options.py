@@ -1,13 +1,17 @@
 """The options of the sampler under each prior, and their registry entries."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from collections.abc import Hashable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from qsim.fitters.contract import Method, Options
+from qsim.syntax.formula import KNOT_LIMITS
 
 MOST_ITERATIONS = 100_000_000
+FEWEST_DRAWS = 10
+
+Pair = tuple[PositiveFloat, PositiveFloat]
 
 
 class ChainOptions(Options):
@@ -16,30 +20,92 @@ class ChainOptions(Options):
     warmup: int = Field(2_000, ge=0, le=MOST_ITERATIONS)
     """Iterations that are discarded first."""
     thin: int = Field(10, ge=1)
-    """Keep every thin-th draw for intervals."""
+    """Keep every thin-th draw for intervals. Means use every iteration."""
     chains: int = Field(1, ge=1, le=64)
     """Independent chains."""
+    most_iterations: int = Field(50_000, ge=1, le=MOST_ITERATIONS)
+    """Where `iterations: auto` gives up."""
+
+    @field_validator("iterations", mode="before")
+    @classmethod
+    def _check_iterations(cls, value: Any) -> Any:
+        if value != "auto" and not (isinstance(value, int | float) and 1 <= value <= MOST_ITERATIONS):
+            raise ValueError(f"must be `auto` or a number from 1 to {MOST_ITERATIONS:,}")
+        return value
+
+    @model_validator(mode="after")
+    def _check_draws(self) -> Self:
+        iterations = self.most_iterations if self.iterations == "auto" else self.iterations
+        if iterations < FEWEST_DRAWS * self.thin:
+            raise ValueError(
+                f"{iterations} iterations at thin = {self.thin} keep fewer than {FEWEST_DRAWS} draws"
+            )
+        return self
 
 
 class SamplerOptions(ChainOptions):
+    prior: ClassVar[str]  # the module that implements it
+    lane_options: ClassVar[frozenset[str]]  # those that may differ between the lanes of a batch
+
     preset: Literal["paper"] | None = None
     """`paper` gives the published method."""
+    units: Literal["standardised", "bayesx", "response"] = "standardised"
+    """What priors refer to: y over its spread; y, with b and sigma's rate times sd(y) as in BayesX; or y."""
+    centring: Literal["data", "coefficients"] = "data"
+    """Whether a curve is free of a linear trend over the rows, or over its coefficients as in BayesX."""
+    knots: int = Field(20, ge=KNOT_LIMITS[0], le=KNOT_LIMITS[1])
+    """Equidistant knots of a spline, ends included."""
+    difference_order: int = Field(2, ge=1, le=3)
+    """The order of the differences that a spline's penalty sums."""
+    sigma_prior: Pair = (0.001, 0.001)
+    """The shape and rate of the inverse gamma prior of the likelihood's scale."""
+
+    @property
+    def design_key(self) -> Hashable:
+        return self.knots, self.difference_order, self.centring
+
+    @property
+    def batch_key(self) -> Hashable:
+        return tuple(value for name, value in self if name not in self.lane_options)
 
 
 class NbpssOptions(SamplerOptions):
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    prior: ClassVar[str] = "qsim.priors.nbpss"
+    lane_options: ClassVar[frozenset[str]] = frozenset(
+        {"alpha", "c", "a", "b", "r", "pi_prior", "sigma_prior"}
+    )
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper": {"units": "bayesx", "centring": "coefficients", "share_pi": "linear", "alpha": 0.1, "c": 0.1}
+    }
 
-    alpha: float = Field(0.1, gt=0, lt=0.5)
+    alpha: float = Field(0.1, ge=1e-6, lt=0.5)
     """The prior chance that an included effect stays below c, and that an excluded one exceeds it."""
-    c: float = Field(0.1, gt=0)
-    """The size at which an effect starts to matter."""
+    c: PositiveFloat = 0.1
+    """The size at which an effect starts to matter: its largest absolute value, in `units`."""
+    a: float = Field(5, ge=0.5, le=1_000)
+    """The shape of the inverse gamma prior of the slab's variance."""
+    b: PositiveFloat | None = None
+    """Its rate, for every effect; elicited from alpha and c if not given."""
+    r: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The spike's variance as a share of the slab's; elicited from alpha if not given."""
+    pi_prior: Pair = (1.0, 1.0)
+    """The parameters of the beta prior of an inclusion probability."""
+    share_pi: Literal["none", "linear", "kind", "all"] = "none"
+    """Which effects share one inclusion probability."""
 
 
 class LassoOptions(SamplerOptions):
-    pass
+    prior: ClassVar[str] = "qsim.priors.lasso"
+    lane_options: ClassVar[frozenset[str]] = frozenset({"lambda_prior", "sigma_prior"})
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper": {"units": "bayesx", "centring": "coefficients"}
+    }
+
+    lambda_prior: Pair = (0.1, 1e-5)
+    """The shape and rate of the gamma prior of lambda squared per coefficient, on the standardised y."""
 
 
-UNTIL_CONVERGED = {"chains": 4, "iterations": "auto"}
+UNTIL_CONVERGED = {"chains": 4, "iterations": "auto", "warmup": 1_000, "thin": 5}
 
 NBPSS = Method(
     "nbpss",

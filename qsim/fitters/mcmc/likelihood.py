@@ -1,0 +1,101 @@
+"""The asymmetric Laplace working likelihood, as a normal mixture.
+
+    y = eta + zeta * w + sqrt(sigma * phi * w) * z + bandwidth * e,   w ~ Exp(mean sigma),   z, e ~ N(0, 1)
+    t = tau * (1 - tau),   zeta = (1 - 2 * tau) / t,   phi = 2 / t
+
+Each row's sigma and bandwidth are multiplied by its spread. The published model has no bandwidth and equal
+spreads, and learns sigma. Given w, a row is normal: it has a weight, and a working residual
+`y - eta - zeta * w`. Rows are kept in single precision, which halves the cost of every pass over them.
+"""
+
+from typing import NamedTuple
+
+from qsim.numerics.draws import fill_normal, fill_uniform, gamma
+from qsim.numerics.jit import inline, step
+from qsim.numerics.lane_arrays import Buffer
+from qsim.numerics.lanes import Lanes, double, maximum, single, sqrt, where
+
+CHUNK = 128  # rows whose random numbers are drawn at once
+NOISE_ROWS = 3 * CHUNK
+
+# The smallest w, as a share of sigma. It touches about one row in 10,000, and keeps a row's weight from
+# swamping the digits that single precision has for the others.
+_SMALLEST_LATENT = 1e-4
+
+
+class Likelihood(NamedTuple):
+    tau: Buffer  # one element, as are the next four
+    sigma: Buffer
+    sigma_shape: Buffer  # of its inverse gamma prior
+    sigma_rate: Buffer
+    bandwidth: Buffer
+    calibrated: int  # sigma is fixed and the bandwidth is in use
+    spread: Buffer  # plain numbers, by row
+    shift: Buffer  # zeta * w, by row
+    rows: Buffer  # each row's weight, and then its weight times its working residual: one cache line
+
+
+@step
+def update_likelihood(likelihood: Likelihood, noise: Buffer, random: Buffer) -> None:
+    if not likelihood.calibrated:
+        _draw_sigma(likelihood, random)
+    for first in range(0, len(likelihood.shift), CHUNK):
+        count = min(CHUNK, len(likelihood.shift) - first)
+        fill_uniform(random, noise[:count])
+        fill_normal(random, noise[count : (3 if likelihood.calibrated else 2) * count])
+        _draw_weights(likelihood, first, count, noise)
+
+
+@inline
+def _residual(likelihood: Likelihood, row: int) -> Lanes:
+    return likelihood.rows[2 * row + 1] / likelihood.rows[2 * row] + likelihood.shift[row]
+
+
+@inline
+def _draw_sigma(likelihood: Likelihood, random: Buffer) -> None:
+    """sigma given the residuals, with w integrated out."""
+    tau, loss = single(likelihood.tau[0]), double(0)
+    for row in range(len(likelihood.shift)):
+        residual = _residual(likelihood, row)
+        loss += double(maximum(tau * residual, (tau - 1) * residual) * (1 / likelihood.spread[row]))
+    shape = likelihood.sigma_shape[0] + len(likelihood.shift)
+    likelihood.sigma[0] = (likelihood.sigma_rate[0] + loss) / gamma(random, shape)
+
+
+@inline
+def _draw_weights(likelihood: Likelihood, first: int, count: int, noise: Buffer) -> None:
+    tau = likelihood.tau[0]
+    t = single(tau * (1 - tau))
+    zeta, phi = single(1 - 2 * tau) / t, 2 / t
+    common_sigma, common_bandwidth = single(likelihood.sigma[0]), single(likelihood.bandwidth[0])
+    for index in range(count):
+        row = first + index
+        sigma, bandwidth = common_sigma * likelihood.spread[row], common_bandwidth * likelihood.spread[row]
+        residual = sharp = _residual(likelihood, row)
+        if likelihood.calibrated:
+            sharp -= _draw_blur(likelihood, row, bandwidth, noise[2 * count + index])
+        latent = _draw_latent(t * abs(sharp), t * sigma, noise[count + index], noise[index])
+        latent = maximum(latent, _SMALLEST_LATENT * sigma)
+        weight = 1 / (sigma * phi * latent + bandwidth * bandwidth)
+        likelihood.shift[row] = zeta * latent
+        likelihood.rows[2 * row] = weight
+        likelihood.rows[2 * row + 1] = weight * (residual - zeta * latent)
+
+
+@inline
+def _draw_blur(likelihood: Likelihood, row: int, bandwidth: Lanes, normal: Lanes) -> Lanes:
+    """`bandwidth * e`, given the row's last w."""
+    variance = bandwidth * bandwidth
+    unexplained = maximum(1 - variance * likelihood.rows[2 * row], 0)
+    return variance * likelihood.rows[2 * row + 1] + bandwidth * sqrt(unexplained) * normal
+
+
+@inline
+def _draw_latent(distance: Lanes, scale: Lanes, normal: Lanes, uniform: Lanes) -> Lanes:
+    """w, whose inverse is inverse Gaussian: Michael, Schucany and Haas's two roots, without cancellation.
+
+    It is right at a residual of zero too, where the usual form divides by zero.
+    """
+    push = scale * normal * normal
+    larger = distance + push + sqrt(push * (push + 2 * distance))
+    return where(uniform * (larger + distance) <= larger, larger, distance * distance / larger)

@@ -1,0 +1,51 @@
+"""What the sampler tells a prior, and what it asks of it.
+
+Every effect has coefficients `g ~ N(0, v K^-)`. A prior is a law for the variances v. It is a module with
+
+- a NamedTuple of buffers, its state for eight lanes, on which the two compiled steps below are implemented;
+- `start(effects, options, variances, unit)`, which gives that state for each lane's options;
+- if it has inclusion probabilities, a field `inclusion` in the state, to which each sweep adds them.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsim.numerics.lane_arrays import Buffer
+from qsim.numerics.lanes import Lanes
+
+
+@dataclass(frozen=True, eq=False)
+class EffectScale:
+    """How large an effect is when its variance v is 1."""
+
+    name: str
+    rank: int
+    peaks: np.ndarray  # equally likely values of its largest absolute value over the rows
+    typical_variance: float  # the geometric mean of its prior variances
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition("(")[0]
+
+
+class Evidence(NamedTuple):
+    """All that a prior needs to know of an effect's current coefficients g.
+
+    If g is multiplied by f, the log likelihood is `linear * f - quadratic * f**2 / 2`, up to a constant.
+    """
+
+    roughness: Lanes  # g'Kg
+    linear: Lanes
+    quadratic: Lanes
+
+
+def begin_sweep(prior: Any, variances: Buffer, random: Buffer) -> None:
+    """Update what the effects share."""
+    raise NotImplementedError("each prior implements this in compiled code")
+
+
+def update_variance(prior: Any, effect: int, evidence: Evidence, variances: Buffer, random: Buffer) -> Lanes:
+    """Draw `variances[effect]` anew, and return the factor by which g is to be multiplied."""
+    raise NotImplementedError("each prior implements this in compiled code")
