@@ -7,6 +7,8 @@ from typing import Any
 _HOMES = {
     "run": "qsim.runner",
     "read": "qsim.storage",
+    "summarise": "qsim.report.summary",
+    "write_report": "qsim.report.writing",
     "fit": "qsim.analysis",
     "load": "qsim.analysis",
     "QuantileRegressor": "qsim.estimator",
