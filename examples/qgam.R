@@ -18,24 +18,27 @@ classes <- ifelse(columns$type == "factor", "character", "numeric")
 train <- setNames(read_input("train", colClasses = c("numeric", classes)), c("y", plain))
 test <- setNames(read_input("test", colClasses = classes), plain)
 
+# A map keeps its regions without data, which borrow from their neighbours.
 maps <- list()
 for (column in columns$column[columns$type == "factor"]) {
   name <- plain[[column]]
-  edges <- neighbours[neighbours$column == column, ]
-  levels <- sort(unique(c(train[[name]], test[[name]], edges$region, edges$neighbour)))
+  levels <- sort(unique(train[[name]]))
+  if (any(effects$kind == "mrf" & effects$column == column)) {
+    edges <- neighbours[neighbours$column == column, ]
+    levels <- sort(unique(c(levels, test[[name]], edges$region, edges$neighbour)))
+    from <- factor(c(edges$region, edges$neighbour), levels)
+    maps[[name]] <- split(match(c(edges$neighbour, edges$region), levels), from)
+  }
   train[[name]] <- factor(train[[name]], levels)
-  test[[name]] <- factor(test[[name]], levels)
-  touching <- split(match(c(edges$neighbour, edges$region), levels), factor(c(edges$region, edges$neighbour), levels))
-  maps[[name]] <- touching
 }
 
-# One mgcv term for an effect. Its s() and ti() hold the linear part too, which is then left out.
+# The mgcv term of an effect. mgcv's s() and ti() include their linear part, so that gets no term.
 term <- function(effect) {
   x <- plain[[effect$column]]
   others <- if (is.na(effect$column2)) character() else plain[strsplit(effect$column2, ":")[[1]]]
-  within <- function(kind) any(effects$kind == kind & effects$column == effect$column & effects$column2 %in% effect$column2)
+  alike <- effects$column == effect$column & effects$column2 %in% effect$column2
   switch(effect$kind,
-    lin = if (within("sm") || within("te")) NA else paste(c(x, others), collapse = ":"),
+    lin = if (any(effects$kind[alike] %in% c("sm", "te"))) NA_character_ else paste(c(x, others), collapse = ":"),
     sm = sprintf("s(%s, k = %d)", x, min(option("k", 10), length(unique(train[[x]])))),
     te = sprintf("ti(%s, %s)", x, others),
     re = sprintf("s(%s, bs = 're')", paste(c(x, if (!is.na(effect$by)) plain[[effect$by]]), collapse = ", ")),
@@ -54,6 +57,8 @@ fit <- qgam(
 prediction <- predict(fit, test, se.fit = TRUE)
 estimate <- as.vector(prediction$fit)
 sd <- as.vector(prediction$se.fit)
-write_output <- function(frame, name) write.csv(frame, file.path(folder, paste0(name, ".csv")), row.names = FALSE)
-write_output(data.frame(estimate, sd, lower = qnorm(0.025, estimate, sd), upper = qnorm(0.975, estimate, sd)), "predictions")
-write_output(data.frame(edf = sum(fit$edf)), "diagnostics")
+write_output <- function(name, ...) {
+  write.csv(data.frame(...), file.path(folder, paste0(name, ".csv")), row.names = FALSE)
+}
+write_output("predictions", estimate, sd, lower = qnorm(0.025, estimate, sd), upper = qnorm(0.975, estimate, sd))
+write_output("diagnostics", edf = sum(fit$edf))

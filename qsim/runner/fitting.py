@@ -3,7 +3,7 @@
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -50,17 +50,13 @@ class Bench:
         strand = self.design.strands[task.strand]
         try:
             sample = self.sample(strand, task.replication)
-            problem, scorer = problem_of(strand, sample), strand.batch.scorer(sample)
+            problem, scorer = strand.batch.problem(sample), strand.batch.scorer(sample)
         except Exception as error:
             for cell in task.cells:
                 report(cell, {cell: fault_rows(strand, cell, "failed", f"generating data: {explain(error)}")})
             return
         begin()
         _Attempt(strand, problem, scorer, self.meter, report).run(task)
-
-
-def problem_of(strand: Strand, sample: Sample) -> Problem:
-    return replace(strand.batch.problem(sample), targets=sample.test.covariates)
 
 
 @dataclass

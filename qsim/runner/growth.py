@@ -117,6 +117,9 @@ def describe_edits(edits: list[Edit], folder: Path) -> str:
 def _describe(key: str, before: Any, after: Any) -> str:
     if key == CODE:
         return "its code has changed"
+    if key.startswith(("contents.", "metrics.")) and before and after:  # digests, which would say nothing
+        return f"the content of its {key.partition('.')[2]} has changed"
+    key = key.removeprefix("options.")
     return f"{key} was {'unset' if before is None else repr(before)}, is now {'unset' if after is None else repr(after)}"
 
 
@@ -148,22 +151,26 @@ def _changes(old: list[Entry], new: list[Entry], axes: Sequence[str]) -> Iterato
         return
     twins = {labels(entry): entry for entry in new}
     # A dropped grid point has no twin. It is stale if what all the points share has changed.
-    before, after = _shared(old), _shared(new)
-    common = [key for key in before.keys() & after.keys() if not set(key.split(".")) & set(axes)]
-    shared = _differences({key: before[key] for key in common}, {key: after[key] for key in common})
+    varying = _varying(old) | _varying(new)
+    shared = {
+        key: change
+        for key, change in _differences(old[0], new[0]).items()
+        if key not in varying and set(key.split(".")).isdisjoint(axes)
+    }
     for entry in old:
         twin = twins.get(labels(entry))
-        changes = _differences(_flat(entry.definition), _flat(twin.definition)) if twin else shared
-        if changes or (twin and twin.id != entry.id):
-            yield entry, changes or {"its definition": (entry.definition, twin and twin.definition)}
+        if changes := _differences(entry, twin) if twin else shared:
+            yield entry, changes
 
 
-def _shared(entries: list[Entry]) -> dict[str, Any]:
-    first, *others = (_flat(entry.definition) for entry in entries)
-    return {key: value for key, value in first.items() if all(other.get(key) == value for other in others)}
+def _varying(entries: list[Entry]) -> set[str]:
+    return {key for entry in entries[1:] for key in _differences(entries[0], entry)}
 
 
-def _differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+def _differences(first: Entry, second: Entry) -> dict[str, tuple[Any, Any]]:
+    if first.definition == second.definition:
+        return {}
+    before, after = _flat(first.definition), _flat(second.definition)
     pairs = {key: (before.get(key), after.get(key)) for key in sorted({*before, *after})}
     return {key: (old, new) for key, (old, new) in pairs.items() if old != new}
 

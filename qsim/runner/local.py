@@ -2,7 +2,7 @@
 
 import signal
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,13 @@ from qsim.runner.growth import StalePolicy, adopt, check_folder
 from qsim.runner.progress import say
 from qsim.runner.schedule import Schedule, Shard, deal
 from qsim.runner.session import StoppedError, choose_jobs, claim, execute
-from qsim.storage import Manifest, Results, read
+from qsim.storage import Results, read
 from qsim.storage.compaction import compact
 from qsim.storage.presence import present
 from qsim.study import Study, load_study
+from qsim.study.selection import Only
 
 Config = str | Path | Mapping[str, Any]
-Only = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
 
 
 def run(
@@ -29,7 +29,7 @@ def run(
     out: str | Path | None = None,
     jobs: int | None = None,
     replications: int | None = None,
-    only: Only = None,
+    only: Only | None = None,
     shard: str | tuple[int, int] | None = None,
     *,
     retry_failed: bool = False,
@@ -46,7 +46,7 @@ def run(
     if jobs is not None:
         choose_jobs(jobs)
     whole = load_study(config, replications=replications)
-    study = whole.select(only) if only else whole
+    study = whole.select(only)
     folder = results_folder(whole, out)
     with claim(folder, study=fingerprint(whole.config), only=_picked(study), shard=part) as name:
         adopt(whole, folder, stale, name)
@@ -83,16 +83,8 @@ def _picked(study: Study) -> dict[str, list[str]]:
     return picked
 
 
-def selected_design(study: Study, manifest: Manifest) -> Design:
-    """The part that `only` picked of a study that the folder has adopted."""
-    design = Design(study, manifest)
-    if not design.cells.keys() <= manifest.cells.keys():
-        raise InputError("--only splits fits that the metric `crossing` compares; leave tau out of it")
-    return design
-
-
 def _schedule(study: Study, results: Results, retry_failed: bool, shard: Shard | None) -> Schedule:
-    design = selected_design(study, results.manifest)
+    design = Design(study, results.manifest)
     schedule = Schedule.of(design, results, retry_failed)
     if shard is None:
         return schedule

@@ -7,7 +7,7 @@ import numpy as np
 
 from qsim.runner.design import Design
 from qsim.runner.growth import describe_edits, find_edits, stored_fits
-from qsim.runner.local import Config, Only, results_folder
+from qsim.runner.local import Config, results_folder
 from qsim.runner.progress import count, duration
 from qsim.runner.schedule import Schedule
 from qsim.runner.session import choose_jobs
@@ -15,6 +15,7 @@ from qsim.runner.slurm.settings import read_settings
 from qsim.runner.status import aligned
 from qsim.storage import Results, is_study, read
 from qsim.study import Study, load_study
+from qsim.study.selection import Only
 
 
 def describe_plan(
@@ -22,14 +23,14 @@ def describe_plan(
     out: Path | None = None,
     jobs: int | None = None,
     replications: int | None = None,
-    only: Only = None,
+    only: Only | None = None,
     pilot: bool = True,
 ) -> str:
     """Check a config and describe the work that it asks for. Nothing is written."""
     workers = choose_jobs(jobs)
     whole = load_study(config, replications=replications)
     read_settings(whole, {})
-    study = whole.select(only) if only else whole
+    study = whole.select(only)
     folder = results_folder(whole, out)
     results = read(folder) if is_study(folder) else None
     design = Design(study, results and results.manifest)

@@ -11,7 +11,7 @@ import numpy as np
 from qsim.metrics.scoring import Scores
 from qsim.records.fit import Failure
 from qsim.runner.design import Design, Strand
-from qsim.runner.fitting import Bench, Report, explain, problem_of
+from qsim.runner.fitting import Bench, Report, explain
 from qsim.runner.meter import cpu_seconds
 from qsim.runner.schedule import Task
 
@@ -37,12 +37,12 @@ def _probe_seconds(design: Design) -> float:
     return min(_PILOT_SECONDS / probes, _MOST_PROBE_SECONDS)
 
 
-class _EnoughError(Exception):
+class EnoughError(Exception):
     """Raised through a fitter that has shown its pace."""
 
 
 @dataclass
-class _Timing:
+class Timing:
     """A batch's fitting time against the share of it that is done."""
 
     fits: int
@@ -58,7 +58,7 @@ class _Timing:
             self.share = share
         self.reported.append((share, self.clock()))
         if not self.results and len(self.reported) > 3 and self.clock() > 4 * self.budget and share > 0:
-            raise _EnoughError
+            raise EnoughError
 
     def on_result(self, seconds: float) -> bool:
         """Note a result, and say whether to stop. Fits that were made side by side are all awaited."""
@@ -112,9 +112,9 @@ class ProbeBench(Bench):
         generation, start = self._clock() - start, self._clock()
         scoring, sizes, message = [], [], None
         fits = sum(len(strand.batch.cells[cell].levels) for cell in cells)
-        timing = _Timing(fits, budget, lambda: self._clock() - start - sum(scoring))
+        timing = Timing(fits, budget, lambda: self._clock() - start - sum(scoring))
         problem, scorer = (
-            replace(problem_of(strand, sample), progress=timing.on_progress),
+            replace(strand.batch.problem(sample), progress=timing.on_progress),
             strand.batch.scorer(sample),
         )
         begin()
@@ -132,7 +132,7 @@ class ProbeBench(Bench):
                 begin()
                 if is_enough:
                     break
-        except _EnoughError:
+        except EnoughError:
             pass
         # The first score also builds the test rows' design, which the others reuse.
         seconds = timing.total() + sum(scoring) + fmean(scoring[1:] or scoring or [0]) * (fits - len(scoring))

@@ -10,15 +10,14 @@ from threadpoolctl import threadpool_limits
 from qsim.errors import InputError
 from qsim.records.fit import Failure
 from qsim.runner.design import Design, Strand
-from qsim.runner.fitting import problem_of
-from qsim.runner.local import Only
 from qsim.runner.progress import count
 from qsim.storage import Results, read
 from qsim.storage.columns import STATUSES
 from qsim.study import Study, load_study
+from qsim.study.selection import Only
 
 
-def replay(folder: Path, only: Only = None, debug: bool = False) -> bool:
+def replay(folder: Path, only: Only | None = None, debug: bool = False) -> bool:
     """Print the outcome of the fit that `only` picks, or of the first failed one among several. Store nothing."""
     results = read(folder)
     manifest = results.manifest
@@ -76,7 +75,7 @@ def _labels(strand: Strand, cell: int) -> dict[str, Any]:
 def _fit(strand: Strand, cell: int, replication: int) -> bool:
     batch, sample = strand.batch, strand.scenario.generate(replication)
     is_ok = True
-    for result in batch.method.fit(problem_of(strand, sample), [batch.cells[cell].setting]):
+    for result in batch.method.fit(batch.problem(sample), [batch.cells[cell].setting]):
         if isinstance(result, Failure):
             print(f"failed: {result.message}")
             is_ok = False

@@ -18,7 +18,7 @@ def new_batch() -> int:
 
 def blank_rows(strand: Strand, cell: int, batch: int) -> dict[str, Row]:
     """The rows of one cell, by response. `response` stays null where a scenario has only one."""
-    several = len(strand.scenario.formula.responses) > 1 or len(strand.batch.formula.responses) > 1
+    several = len(strand.scenario.formula.responses) > 1
     return {
         response: {"tau": tau, "response": response if several else None, BATCH: batch}
         for response, tau in strand.batch.cells[cell].levels.items()

@@ -90,6 +90,8 @@ def execute(schedule: Schedule, folder: Path, run: str, jobs: int | None, is_sho
     save_run(folder, record)
     if is_shown:
         say(f"running {count(fits, 'fit')} on {count(jobs, 'worker')} into {folder}")
+        for note in dict.fromkeys(note for scenario in schedule.design.study.scenarios for note in scenario.notes):
+            say(note)
     journal, started = JournalWriter(folder, run, Manifest.load(folder)), time.monotonic()
     with _catching_signals() as caught, showing_progress(fits, is_shown) as advance:
         recorder = Recorder(schedule.design, journal, advance)

@@ -107,7 +107,7 @@ class _Command:
                 )
             files = (folder / f"{table}.csv" for table in ("predictions", "selection", "diagnostics"))
             return {
-                file.stem: pd.read_csv(file, float_precision="round_trip") for file in files if file.exists()
+                file.stem: pd.read_csv(file) for file in files if file.exists()
             }
 
     def _run(self, exchange: Path) -> None:

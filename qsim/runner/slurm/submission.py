@@ -13,7 +13,7 @@ import numpy as np
 
 from qsim.runner.design import Design
 from qsim.runner.growth import StalePolicy, adopt
-from qsim.runner.local import Config, Only, results_folder, selected_design
+from qsim.runner.local import Config, results_folder
 from qsim.runner.progress import count, duration
 from qsim.runner.schedule import Schedule, balance, deal
 from qsim.runner.session import claim
@@ -25,6 +25,7 @@ from qsim.storage import Results, read
 from qsim.storage.compaction import compact
 from qsim.storage.files import write_text
 from qsim.study import load_study
+from qsim.study.selection import Only
 
 _DEFAULT_SECONDS = 4 * 3600
 _FILLED = (
@@ -39,20 +40,20 @@ def prepare(
     *,
     submit: bool = False,
     replications: int | None = None,
-    only: Only = None,
+    only: Only | None = None,
     retry_failed: bool = False,
     stale: StalePolicy = "refuse",
 ) -> str:
     """Write, and perhaps submit, an array for the fits that are neither stored nor queued. Say what was done."""
     whole = load_study(config, replications=replications)
-    study = whole.select(only) if only else whole
+    study = whole.select(only)
     settings = read_settings(study, flags)
     folder = results_folder(whole, out)
     one_line(str(folder.resolve()))
     with claim(folder, slurm=True) as name:
         adopt(whole, folder, stale, name)
     results = read(folder)
-    missing = Schedule.of(selected_design(study, results.manifest), results, retry_failed)
+    missing = Schedule.of(Design(study, results.manifest), results, retry_failed)
     schedule = missing.restricted(~_in_queue(folder, missing))
     if not missing.fits:
         compact(folder)

@@ -1,0 +1,140 @@
+"""Scripts, shards and submission, with stand-ins for Slurm's commands."""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+import qsim
+from qsim.errors import InputError
+from qsim.runner.slurm.frozen import Plan
+from qsim.runner.slurm.settings import format_time, parse_time
+from qsim.runner.slurm.submission import prepare
+from qsim.runner.status import describe_status
+
+STAND_INS = {
+    "sbatch": 'printf "%s\\n" "$*" >> "$(dirname "$0")/submitted"; echo "Welcome"; echo "41;cluster"',
+    "squeue": 'cat "$(dirname "$0")/queue"',
+    "scontrol": 'echo "MaxArraySize            = 21"',
+}
+
+
+@pytest.fixture(autouse=True)
+def slurm(tmp_path_factory, monkeypatch, lab):
+    folder = tmp_path_factory.mktemp("slurm")
+    for name, line in STAND_INS.items():
+        (folder / name).write_text(f"#!/bin/sh\n{line}\n")
+        (folder / name).chmod(0o755)
+    (folder / "queue").touch()
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.chdir(lab.folder)
+    return folder
+
+
+def run_task(submission, index):
+    # The counts that Slurm reports after `--array=3,7` must not matter.
+    variables = {"SLURM_JOB_ID": "1", "SLURM_ARRAY_TASK_ID": str(index), "SLURM_ARRAY_TASK_COUNT": "2"}
+    command = ["bash", submission / "array.sbatch"]
+    return subprocess.run(command, cwd=submission, env=os.environ | variables, capture_output=True, text=True)
+
+
+def test_tasks_in_any_order_and_a_second_submission_give_the_rows_of_a_local_run(lab):
+    name = "a b'c\"d $(touch hacked) `touch hacked` #e"
+    lab.write(name=name, slurm={"setup": ["echo set up"]})
+    lab.run()
+    out = lab.folder / name
+    prepare(lab.config, out, {"tasks": 3})
+    original = lab.config.read_text()
+    lab.write(seed=99)  # the tasks have the frozen study
+    for index in (3, 1, 3):
+        done = run_task(out / "slurm/001", index)
+        assert (done.returncode, done.stdout) == (0, "set up\n"), done.stderr
+    lab.config.write_text(original)
+    assert prepare(lab.config, out, {"tasks": 3}).startswith("3 fits in 1 task")
+    assert run_task(out / "slurm/002", 1).returncode == 0
+    lab.assert_same_rows(lab.out, out)
+    assert lab.calls() == 18 and not list(lab.folder.rglob("hacked"))
+    assert prepare(lab.config, out, {"tasks": 3}).startswith("Nothing to submit")
+
+
+def test_a_task_refuses_a_plug_in_that_was_edited_after_submission(lab):
+    prepare(lab.config, lab.out, {"tasks": 1})
+    lab.plugin.write_text(lab.plugin.read_text().replace("tau) + shift", "tau) - shift"))
+    done = run_task(lab.out / "slurm/001", 1)
+    assert done.returncode == 1 and "edited after submission" in done.stderr
+    assert qsim.read(lab.out).counts().ok == 0
+
+
+def test_the_script_and_its_submission(lab, slurm):
+    section = "slurm:\n  time: 12:00:00\n  partition: short\n  account: my lab\n  sbatch: [--qos=long]\n"
+    lab.config.write_text(lab.config.read_text() + section)
+    flags = {"tasks": 2, "partition": "long", "memory": "2 GB", "parallel": 1, "sbatch": ["-C 'a|b'"]}
+    assert "Submitted array 41" in prepare(lab.config, lab.out, flags, submit=True)
+    submission = lab.out / "slurm/001"
+    lines = (submission / "array.sbatch").read_text().splitlines()
+    options = {line.removeprefix("#SBATCH ") for line in lines if line.startswith("#SBATCH")}
+    assert options >= {"--array=1-2%1", "--time=12:00:00", "--partition=long", '--account="my lab"', "--mem=2G"}
+    assert options >= {"--qos=long", '-C "a|b"', "--cpus-per-task=1", "--open-mode=append", "--signal=B:USR1@10"}
+    assert f"--chdir={submission}" in options and lines[-1].startswith("exec ")
+    assert (submission / "logs").is_dir()
+    assert (slurm / "submitted").read_text().splitlines() == [
+        f"--parsable {submission}/array.sbatch",
+        f"--parsable --dependency=afterany:41 {submission}/collect.sbatch",
+    ]
+
+
+def test_what_is_queued_is_shown_and_not_submitted_again(lab, slurm):
+    prepare(lab.config, lab.out, {"tasks": 3})
+    submission = lab.out / "slurm/001"
+    (slurm / "queue").write_text(
+        f"41|1|RUNNING|None|{submission}\n41|3|PENDING|Resources|{submission}\n"
+        f"42|N/A|PENDING|Dependency|{submission}\n7|2|RUNNING|None|/elsewhere/slurm/001\n"
+    )
+    assert "Slurm array 41: 1 pending (Resources), 1 running" in describe_status(lab.out)
+    assert "6 fits already in the queue.\n6 fits in 2 tasks" in prepare(lab.config, lab.out, {"tasks": 3}, replications=4)
+    assert (Plan.load(lab.out / "slurm/002").owners > 0).tolist() == [[False, True, False, True]]
+
+
+def test_every_task_gets_the_same_mix_within_the_largest_array(lab):
+    methods = [{"name": "methods.py:constant"}, {"name": "methods.py:faulty"}]
+    lab.write({"n": [20, 2000, 200]}, methods=methods, replications=30)
+    assert "allows 20 tasks, not 500" in prepare(lab.config, lab.out, {"tasks": 500})
+    owners = Plan.load(lab.out / "slurm/001").owners
+    assert all(np.ptp(np.bincount(row, minlength=21)[1:]) <= 1 for row in owners)
+    assert set(np.bincount(owners.ravel())[1:]) == {9}
+
+
+def test_without_tasks_the_array_is_sized_from_a_pilot(lab):
+    methods = [{"name": "methods.py:together", "burn": 0.05}]
+    lab.write(methods=methods, replications=5_000)
+    prepare(lab.config, lab.out, {"time": "1"})
+    # At least 250 s of work, in tasks that fill 60% of a minute.
+    assert 7 <= Plan.load(lab.out / "slurm/001").owners.max() <= 12
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [(90, "01:30:00"), ("1:30", "00:02:00"), ("12:00:00", "12:00:00"), ("2-12", "2-12:00:00"), ("1-0:30", "1-00:30:00"), ("48:00:00", "2-00:00:00")],
+)
+def test_times_mean_what_they_mean_to_sbatch(text, expected):
+    assert format_time(parse_time(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ({"partiton": "x"}, "did you mean 'partition'"),
+        ({"time": "2 hours"}, "not a time limit"),
+        ({"account": "a\ntouch hacked"}, "one line"),
+        ({"tasks": 0}, "whole number"),
+        ({"memory": "lots"}, "like 4G"),
+        ({"sbatch": ["--array=1-3"]}, "use `tasks`"),
+        ({"sbatch": ["qos=long"]}, "like --qos=long"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_is_written(lab, section, message):
+    lab.write(slurm=section)
+    with pytest.raises(InputError, match=rf"study.yaml.*{message}"):
+        prepare(lab.config, lab.out, {})
+    assert not lab.out.exists()
