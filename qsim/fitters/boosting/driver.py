@@ -10,7 +10,7 @@ from qsim.fitters.additive import AdditiveModel
 from qsim.fitters.boosting.learners import INTERCEPT
 from qsim.fitters.boosting.options import PathOptions
 from qsim.fitters.boosting.training import Folds, Training
-from qsim.fitters.boosting.tuning import Curve, tune
+from qsim.fitters.boosting.tuning import Curve, StoppingRule, tune
 from qsim.records.fit import Selection
 from qsim.terms.design import Design
 
@@ -38,12 +38,7 @@ class Family(Protocol):
         """The name of each predictor."""
 
     @property
-    def shortest_path(self) -> int:
-        """Tuning goes at least this far."""
-
-    @property
-    def loss_unit(self) -> float | None:
-        """The size against which a fall in the mean loss is judged; None means the loss itself."""
+    def stopping(self) -> StoppingRule: ...
 
     def start(self, folds: Folds) -> Paths: ...
 
@@ -78,7 +73,9 @@ def boost(
     """Fit one predictor per design."""
     if options.mstop == "auto":
         curve = out_of_bag_curve(family, training.bootstrap(designs, options), options.max_mstop)
-        position = curve.best if curve.beats_constant() or not options.prefer_empty else 0
+        position = family.stopping.best(curve)
+        if options.prefer_empty and not curve.beats_constant(position):
+            position = 0
         mstop = int(curve.iterations[position])
     else:
         curve, mstop = None, options.mstop
@@ -101,9 +98,7 @@ def boost(
 
 def out_of_bag_curve(family: Family, folds: Folds, longest: int) -> Curve:
     paths, predictors = family.start(folds), len(folds.learners)
-    return tune(
-        lambda points: paths.advance(points * predictors), family.shortest_path, longest, family.loss_unit
-    )
+    return tune(lambda points: paths.advance(points * predictors), family.stopping, longest)
 
 
 def follow(family: Family, whole: Folds, mstop: int, watch_risk: bool) -> Trace:

@@ -57,13 +57,15 @@ class PathOptions(Options):
 
 class BoostingOptions(PathOptions):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "paper": {"prefer_empty": False, "start": "median", "scale_step": False}
+        "paper": {"prefer_empty": False, "start": "median", "scale_step": False, "plateau": "minimum"}
     }
 
     start: Literal["quantile", "median"] = "quantile"
     """The constant that the path starts from: the tau-quantile of y, or its median."""
     scale_step: bool = True
     """Multiply each step by the spread of y, so that the fit does not depend on its units."""
+    plateau: Literal["end", "minimum"] = "end"
+    """Where the out-of-bag loss is flat to 0.01%, stop at the end of that stretch or at its exact minimum."""
 
 
 BOOSTING = Method(

@@ -13,6 +13,7 @@ from qsim.fitters.boosting.learners import Learners
 from qsim.fitters.boosting.options import BoostingOptions
 from qsim.fitters.boosting.sign_path import MEMO_BITS, Memo, Near, SignPath, Workspace
 from qsim.fitters.boosting.training import Folds, Training
+from qsim.fitters.boosting.tuning import StoppingRule
 from qsim.fitters.contract import Problem
 from qsim.numerics.lane_arrays import indices_of, numbers_of, records_of
 from qsim.numerics.runs import padded, zeros
@@ -21,6 +22,14 @@ from qsim.records.fit import Fit, Setting
 # A standardised response is rounded to this, so that in any units it is the same numbers and takes the same
 # path. Otherwise rounding error would decide the sign of residuals that are exactly zero.
 _RESOLUTION = 2.0**-26
+
+# A path of the check loss can stall, with a few rows flipping back and forth for ever. Folds stall up to three
+# times sooner than the path on all rows, so their plateau must be followed for long: where it begins is too
+# early to stop. Its exact minimum lies anywhere on it by chance, and so needs a far longer one.
+_STOPPING = {
+    "end": StoppingRule(shortest=1_000, plateau_patience=3, latest_tie=True),
+    "minimum": StoppingRule(shortest=1_000, plateau_patience=12),
+}
 
 
 def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit]:
@@ -51,10 +60,9 @@ class QuantileFamily:
     tau: float
     start_level: float
     nu: float
+    stopping: StoppingRule
 
     parameters = (None,)
-    shortest_path = 1_000
-    loss_unit = None
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray, tau: float, options: BoostingOptions) -> "QuantileFamily":
@@ -62,7 +70,8 @@ class QuantileFamily:
         if options.scale_step:
             centre, scale = weighted_quantile(y, weights, 0.5), spread(y, weights)
             y = np.round((y - centre) / scale / _RESOLUTION) * _RESOLUTION
-        return cls(y, centre, scale, float(tau), tau if options.start == "quantile" else 0.5, options.nu)
+        start_level = tau if options.start == "quantile" else 0.5
+        return cls(y, centre, scale, float(tau), start_level, options.nu, _STOPPING[options.plateau])
 
     def start(self, folds: Folds) -> "QuantilePaths":
         return QuantilePaths(self, folds)

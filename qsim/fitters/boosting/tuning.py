@@ -10,6 +10,8 @@ GROWTH = 1.1  # how much longer the paths get before the rule is asked again
 PATIENCE = 1.5  # a path ends when it is this many times as long as it needed to be
 TOLERANCE = 1e-4  # the share of the loss that does not count as progress ...
 SLOW_TOLERANCE = 1e-2  # ... unless it is more than this share of all progress, as when steps are tiny
+CLEAR_RISE = 1e-3  # a loss that ends within this share of its minimum is on a plateau
+CLEAR_GAIN = 0.5  # in sds of the folds' gains; pure noise stays below it about nine times in ten
 
 
 class Curve(NamedTuple):
@@ -23,19 +25,46 @@ class Curve(NamedTuple):
     def mean(self) -> np.ndarray:
         return np.nan_to_num(self.losses.mean(axis=0), nan=np.inf, posinf=np.inf)
 
-    @property
-    def best(self) -> int:
-        """The position of the smallest mean loss."""
-        return int(self.mean.argmin())
+    def beats_constant(self, position: int) -> bool:
+        """Whether the gain over the constant is clear, given how it varies between folds.
 
-    def beats_constant(self) -> bool:
-        """Whether the best model gains more over the constant than that gain varies between folds.
-
-        Folds share their rows, so a chance pattern helps in most of them and the standard error of their mean
-        says too little. The spread of single folds is about the sampling error of the gain.
+        Folds share their rows, so a chance pattern helps in most of them, and the standard error of their
+        mean says too little. The spread of single folds is of the order of the gain's sampling error.
         """
-        gains = self.losses[:, 0] - self.losses[:, self.best]
-        return bool(gains.mean() > gains.std())
+        gains = self.losses[:, 0] - self.losses[:, position]
+        return bool(gains.mean() > CLEAR_GAIN * gains.std())
+
+
+class StoppingRule(NamedTuple):
+    """When the paths of a family may end, and which iteration is then taken."""
+
+    shortest: int
+    unit: float | None = None  # what a change in the loss is a share of; None means the loss itself
+    plateau_patience: float = PATIENCE
+    latest_tie: bool = False  # take the last iteration whose loss is as good as the smallest
+
+    def best(self, curve: Curve) -> int:
+        loss = curve.mean
+        if not self.latest_tie or loss.argmin() == 0:
+            return int(loss.argmin())
+        return int(np.flatnonzero(loss <= loss.min() + self._negligible(loss))[-1])
+
+    def may_end(self, curve: Curve) -> bool:
+        loss = curve.mean
+        on_plateau = loss[-1] - loss.min() <= CLEAR_RISE * self._unit(loss)
+        return self.has_bottomed_out(curve, self.plateau_patience if on_plateau else PATIENCE)
+
+    def has_bottomed_out(self, curve: Curve, patience: float) -> bool:
+        """Whether a path `patience` times shorter would have done as well."""
+        loss = curve.mean
+        earlier = loss[curve.iterations * patience <= curve.iterations[-1]]
+        return bool(earlier.min() - loss.min() <= self._negligible(loss))
+
+    def _unit(self, loss: np.ndarray) -> float:
+        return loss.min() if self.unit is None else self.unit
+
+    def _negligible(self, loss: np.ndarray) -> float:
+        return min(TOLERANCE * self._unit(loss), SLOW_TOLERANCE * (loss[0] - loss.min()))
 
 
 def checkpoints(last: int) -> np.ndarray:
@@ -46,29 +75,16 @@ def checkpoints(last: int) -> np.ndarray:
     return np.array(points)
 
 
-def tune(
-    advance: Callable[[np.ndarray], np.ndarray], shortest: int, longest: int, unit: float | None
-) -> Curve:
-    """`advance` takes the paths through some iterations, and returns each fold's loss at them.
-
-    `unit` is the size against which a fall in the loss is judged; None means the loss itself.
-    """
+def tune(advance: Callable[[np.ndarray], np.ndarray], rule: StoppingRule, longest: int) -> Curve:
+    """`advance` takes the paths through some iterations, and returns each fold's loss at them."""
     points = checkpoints(longest)
-    losses = advance(points[: np.searchsorted(points, shortest) + 1])
+    losses = advance(points[: np.searchsorted(points, rule.shortest) + 1])
     while True:
         done = losses.shape[1]
         curve = Curve(points[:done], losses)
-        if has_bottomed_out(curve, unit):
+        if rule.may_end(curve):
             return curve
         if done == len(points):
-            return curve._replace(capped=True)
+            return curve._replace(capped=not rule.has_bottomed_out(curve, PATIENCE))
         stage = points[done : np.searchsorted(points, GROWTH * points[done - 1]) + 1]
         losses = np.hstack([losses, advance(stage)])
-
-
-def has_bottomed_out(curve: Curve, unit: float | None) -> bool:
-    """Whether the last third of the path has brought no progress worth having."""
-    loss = curve.mean
-    best, best_before = loss.min(), loss[curve.iterations * PATIENCE <= curve.iterations[-1]].min()
-    negligible = min(TOLERANCE * (best if unit is None else unit), SLOW_TOLERANCE * (loss[0] - best))
-    return bool(best_before - best <= negligible)
