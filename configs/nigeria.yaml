@@ -1,12 +1,12 @@
-# Childhood stunting in Nigeria: the application of Rappl et al., by NBPSS and by tuned boosting.
+# The published analysis of stunting in Nigeria, for `qsim fit`. It needs the survey's data.
 #
-#   qsim fit configs/nigeria.yaml --data nigeria.raw --map DHSREGEN37=nigeria37.bnd --out results/nigeria
-#   qsim report results/nigeria/nbpss results/nigeria/boosting
+#   qsim fit nigeria.yaml --data nigeria.raw --map DHSREGEN37=nigeria37.bnd --out nigeria
+#   qsim report nigeria/nbpss nigeria/boosting --out nigeria
 #
-# The data are the 2013 Demographic and Health Survey, which the DHS Program gives out after registration.
-# The columns are named as in the authors' prepared file (GitHub, arappl/Nigeria): `stunting` is the
-# height-for-age score in hundredths, and the columns between the four curves and the map are 0 or 1.
-# docs/tutorial.md runs this file on simulated data.
+# Rappl, Carlan, Kneib, Klokman and Bergherr fit NBPSS and tuned boosting to the 2013 Demographic and Health
+# Survey, which the DHS Program gives out after registration. The columns are those of the file nigeriaBXc.raw
+# that their scripts prepare (GitHub, arappl/Nigeria): the four curves' covariates are standardised, and the
+# 16 linear ones are 0 or 1. `qsim init survey` writes a generator of simulated data with the same columns.
 
 formula: >
   stunting ~ s(cage) + s(mbmi) + s(mage) + s(edupartner)
