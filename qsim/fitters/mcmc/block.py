@@ -28,7 +28,7 @@ INTERCEPT, DISCARDED = 0, 1  # the first two places in `State.coefficients`
 
 # Adler's over-relaxation: a draw lands on the far side of its conditional mean, which saves the chain
 # a random walk where blocks and latent weights pull against each other.
-_OVERSHOOT = 0.7
+_OVERSHOOT = 0.8
 _NOISE = math.sqrt(1 - _OVERSHOOT**2)
 
 # Relative to G's mean diagonal: a smaller variance would drown G in K / v, and a smaller pivot is

@@ -13,6 +13,8 @@ FEWEST_DRAWS = 10
 
 Pair = tuple[PositiveFloat, PositiveFloat]
 
+_AS_BAYESX = {"calibrate": False, "units": "bayesx", "centring": "coefficients"}
+
 
 class ChainOptions(Options):
     iterations: int | Literal["auto"] = 10_000
@@ -49,6 +51,8 @@ class SamplerOptions(ChainOptions):
 
     preset: Literal["paper"] | None = None
     """`paper` gives the published method."""
+    calibrate: bool = True
+    """Fix the working likelihood's scale, row by row, so that intervals and selection hold in the tails."""
     units: Literal["standardised", "bayesx", "response"] = "standardised"
     """What priors refer to: y over its spread; y, with b and sigma's rate times sd(y) as in BayesX; or y."""
     centring: Literal["data", "coefficients"] = "data"
@@ -75,7 +79,7 @@ class NbpssOptions(SamplerOptions):
         {"alpha", "c", "a", "b", "r", "pi_prior", "sigma_prior"}
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "paper": {"units": "bayesx", "centring": "coefficients", "share_pi": "linear", "alpha": 0.1, "c": 0.1}
+        "paper": {**_AS_BAYESX, "share_pi": "linear", "alpha": 0.1, "c": 0.1}
     }
 
     alpha: float = Field(0.1, ge=1e-6, lt=0.5)
@@ -97,9 +101,7 @@ class NbpssOptions(SamplerOptions):
 class LassoOptions(SamplerOptions):
     prior: ClassVar[str] = "qsim.priors.lasso"
     lane_options: ClassVar[frozenset[str]] = frozenset({"lambda_prior", "sigma_prior"})
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "paper": {"units": "bayesx", "centring": "coefficients"}
-    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": _AS_BAYESX}
 
     lambda_prior: Pair = (0.1, 1e-5)
     """The shape and rate of the gamma prior of lambda squared per coefficient, on the standardised y."""
