@@ -12,11 +12,11 @@ scenarios:
     n_test: 2000
     parameters:
       base: [10, 100]   # the precision where x1 and x4 are 0
-      slope: [0, 0.5]   # 0 keeps the precision constant
+      trend: [0, 0.5]   # 0 keeps the precision constant
     covariates:
       x1..x8: uniform(-2, 2)
     mean: expit(-1 + 0.4 * x1 + 0.6 * sin(pi * x2 / 2) + 0.3 * center(x3^2))
-    precision: exp(log(base) + slope * (x1 - x4))
+    precision: exp(log(base) + trend * (x1 - x4))
 
 methods:
   - name: beta-boosting

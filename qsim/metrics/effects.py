@@ -72,7 +72,8 @@ def _slopes(model: Model) -> Iterator[tuple[str | None, str, Estimate, bool]]:
     if hasattr(model, "parameter_slopes"):
         parameters = model.parameter_slopes()
         for parameter, slopes in parameters.items():
-            yield from ((parameter, *named, "precision" in parameters) for named in slopes.items())
+            for effect, slope in slopes.items():
+                yield parameter, effect, slope, "precision" in parameters
 
 
 def _of(target: Target, parameter: str | None) -> Target:
@@ -118,7 +119,8 @@ def selection_rates(effects: list[Row]) -> Row:
 
 
 def average_effects(estimates: list[Row]) -> Row:
-    """Means over the curves and over the slopes of one fit."""
+    """Means over the curves and over the slopes of the quantile. Those on a link scale do not compare."""
+    estimates = [row for row in estimates if row["parameter"] is None]
     if not estimates:
         return {}
     row = {f"effect_{name}": _mean(curve.get(name) for curve in estimates) for name in _CURVE_METRICS}

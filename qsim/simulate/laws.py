@@ -196,7 +196,9 @@ def mixture(weights: Sequence[float], parts: Sequence[Law]) -> Law:
 
     def quantile(p: Any) -> Any:
         bounds = [part.quantile(p) for part in parts]
-        return _invert(cdf, p, np.min(bounds, axis=0), np.max(bounds, axis=0))
+        low, high = np.min(bounds, axis=0), np.max(bounds, axis=0)
+        # Between distant modes the cdf is flat to rounding, so take the middle of where it equals p.
+        return (_invert(cdf, p, low, high) + _invert(cdf, np.nextafter(p, 1), low, high)) / 2
 
     def sampler(generator: np.random.Generator, rows: int) -> np.ndarray:
         counts = generator.multinomial(rows, chances)

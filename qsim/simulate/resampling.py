@@ -55,13 +55,13 @@ Scheme = Bootstrap | CrossValidation | RepeatedSplit
 def resampling_scheme(name: str, arguments: list[float], rows: int) -> Scheme:
     if rows < 3:
         raise InputError(f"{rows} complete rows are too few to resample")
-    match name, arguments or {"cv": [10], "split": [0.2]}.get(name, []):
-        case "bootstrap", []:
-            return Bootstrap()
-        case "cv", [folds] if folds % 1 == 0 and 2 <= folds <= rows:
-            return CrossValidation(int(folds))
-        case "split", [share] if 0 < share < 1 and 1 <= round(share * rows) <= rows - 2:
-            return RepeatedSplit(round(share * rows))
+    value = arguments[0] if arguments else {"cv": 10, "split": 0.2}.get(name, 0)
+    if name == "bootstrap" and not arguments:
+        return Bootstrap()
+    if name == "cv" and len(arguments) < 2 and value % 1 == 0 and 2 <= value <= rows:
+        return CrossValidation(int(value))
+    if name == "split" and len(arguments) < 2 and 0 < value < 1 and 1 <= round(value * rows) <= rows - 2:
+        return RepeatedSplit(round(value * rows))
     usage = {
         "bootstrap": "bootstrap takes no argument",
         "cv": f"cv(folds) takes a whole number from 2 to the {rows:,} rows",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from qsim.errors import InputError, listing, unknown
 from qsim.fitters.contract import Method, OptionError
@@ -54,7 +54,10 @@ class MethodReader:
         return MethodEntry(spec.label or method.name, method, variants, formula, scenarios, timeout)
 
     def _variants(self, section: Document, method: Method) -> tuple[Variant, ...]:
-        axes = listed_keys(section, [(key,) for key in section.data])
+        keys_of_axes = [
+            (key,) for key, value in section.data.items() if not _is_one_value(method, key, value)
+        ]
+        axes = listed_keys(section, keys_of_axes)
         for keys in axes:
             self.axes.setdefault(str(keys[0]), (section, keys))
         room = MOST_GRID_POINTS - sum(len(entry.variants) for entry in self.entries)
@@ -64,6 +67,18 @@ class MethodReader:
             if variants.setdefault(fingerprint(variant.values), variant) is not variant:
                 raise point.error(axes[0], f"method {method.name}: two of the listed values mean the same")
         return tuple(variants.values())
+
+
+def _is_one_value(method: Method, option: str, value: Any) -> bool:
+    """An option that is itself a sequence, such as a prior's two parameters, takes a list of lists as an axis."""
+    declared = method.options.model_fields.get(option)
+    nested = isinstance(value, list) and any(isinstance(item, list) for item in value)
+    return declared is not None and _takes_sequence(declared.annotation) and not nested
+
+
+def _takes_sequence(annotation: Any) -> bool:
+    kind = get_origin(annotation) or annotation
+    return kind in (list, tuple) or any(_takes_sequence(inner) for inner in get_args(annotation))
 
 
 def _variant(point: Document, method: Method) -> Variant:

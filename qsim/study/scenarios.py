@@ -59,6 +59,7 @@ class ScenarioReader:
     _digests: dict[Path, str] = field(default_factory=dict)
 
     def read(self) -> list[Scenario]:
+        seen: set[str] = set()
         for position in range(len(self.study.scenarios)):
             section = self.document.part("scenarios", position)
             taken = {scenario.name for scenario in self.points}
@@ -66,6 +67,9 @@ class ScenarioReader:
                 scenario = self._scenario(point)
                 if scenario.name in taken:
                     raise section.error(("name",), f"two scenarios are called '{scenario.name}'")
+                if scenario.fingerprint in seen:
+                    raise section.error((), "two of the listed values give the same scenario")
+                seen.add(scenario.fingerprint)
                 self.points[scenario] = point
         return list(self.points)
 
@@ -110,6 +114,9 @@ class ScenarioReader:
             definition["functions"] = _used(self.study.functions, definition) | spec.functions
             definition["parameters"] = tidy(spec.parameters)
         definition |= {key: tidy(definition[key]) for key in _EXPRESSIONS if key in definition}
+        if "correlation" in definition:  # fingerprints sort keys, and here their order has a meaning
+            sets = definition["correlation"]
+            definition["order"] = list(sets if isinstance(sets, dict) else definition.get("covariates", ()))
         contents = {str(keys[0]): self._digest(path) for keys, path in draft.files().items()}
         if isinstance(spec, GeneratorSpec):
             for key in {"generator", "truth"} & definition.keys():

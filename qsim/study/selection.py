@@ -19,9 +19,10 @@ _SWITCHES = {"yes": "true", "no": "false"}
 
 
 def select(study: "Study", only: Only) -> "Study":
+    given: Iterable[Any] = only.items() if isinstance(only, Mapping) else only
     pairs = [
         (key, item)
-        for key, value in (only.items() if isinstance(only, Mapping) else only)
+        for key, value in given
         for item in (value if isinstance(value, list | tuple | range) else [value])
     ]
     part = replace(study, only=(*study.only, *pairs))

@@ -167,7 +167,7 @@ def _refusal(tree: ast.expr) -> InputError:
     hints: dict[type, str] = {
         ast.Tuple: "write decimals with a point, and add a range up with sum(x1..x4)",
         ast.IfExp: "write where(condition, a, b)",
-        ast.Call: "functions have plain names and arguments, such as exp(x)",
+        ast.Call: "write a product with *, and a call like exp(x)",
     }
     hint = hints.get(
         type(tree), "an expression has numbers, names, calls, + - * / ^ %, comparisons, and, or, not"
