@@ -6,7 +6,7 @@ methods and taus share their data, so sums and differences of such series are pa
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -92,6 +92,7 @@ class Rows:
 
     fits: pd.DataFrame
     effects: pd.DataFrame
+    conditions: tuple[tuple[str, Any], ...] = ()
 
     @classmethod
     def of(cls, outcomes: Outcomes) -> "Rows":
@@ -99,24 +100,18 @@ class Rows:
 
     def where(self, **keys: Any) -> "Rows":
         """The rows whose keys have these values, or one of a tuple of values."""
-
-        def matching(frame: pd.DataFrame) -> pd.DataFrame:
-            for key, values in keys.items():
-                frame = frame[frame[key].isin(values if isinstance(values, tuple) else [values])]
-            return frame
-
-        return Rows(matching(self.fits), matching(self.effects))
+        return replace(self, conditions=(*self.conditions, *keys.items()))
 
     def mean(self, metric: str) -> pd.Series:
         """Per replication, the mean of a metric over these cells."""
-        return _by_replication(self.fits, metric).mean(axis=1)
+        return self._by_replication(self.fits, metric).mean(axis=1)
 
     def effect_mean(self, metric: str, effects: tuple[str, ...]) -> pd.Series:
-        return _by_replication(self.effects[self.effects["effect"].isin(effects)], metric).mean(axis=1)
+        return self.where(effect=effects)._by_replication(self.effects, metric).mean(axis=1)
 
     def log_sd(self, metric: str) -> pd.Series:
         """Jackknife pseudo-values of the log sd over replications, averaged over these cells."""
-        values = _by_replication(self.fits, metric)
+        values = self._by_replication(self.fits, metric)
         count = len(values)
         if count < FEWEST_REPLICATIONS:
             return pd.Series(dtype=float)
@@ -124,14 +119,18 @@ class Rows:
         left_out = (squares.sum() - squares * count / (count - 1)) / (count - 2)
         return (count * np.log(values.var()) - (count - 1) * np.log(left_out)).mean(axis=1) / 2
 
-
-def _by_replication(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """Replications by cells. A replication that lacks a cell is left out, as its mean would differ."""
-    cell = group_numbers(
-        frame, [key for key in ("scenario_id", "method_id", "tau", "effect") if key in frame]
-    )
-    values = pd.Series(numbers_of(frame[metric]), index=[frame["replication"].to_numpy(), cell])
-    return values.unstack().dropna()
+    def _by_replication(self, frame: pd.DataFrame, metric: str) -> pd.DataFrame:
+        """Replications by cells. A replication that lacks a cell is left out, as its mean would differ."""
+        kept = np.ones(len(frame), bool)
+        for key, values in self.conditions:
+            kept &= frame[key].isin(values if isinstance(values, tuple) else [values]).to_numpy()
+        keys = [key for key in ("cell", "effect") if key in frame]
+        rows = frame.loc[kept, [*keys, "replication", metric]]
+        replications, row = np.unique(rows["replication"], return_inverse=True)
+        column = group_numbers(rows, keys)
+        table = np.full((len(replications), column.max(initial=-1) + 1), np.nan)
+        table[row, column] = numbers_of(rows[metric])
+        return pd.DataFrame(table, replications).dropna()
 
 
 def size(quantity: pd.Series) -> pd.Series:

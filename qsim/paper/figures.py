@@ -6,31 +6,20 @@ from functools import partial
 from qsim.paper.findings import LOCATION_SCALE, PART_II
 from qsim.report.outcomes import Outcomes
 from qsim.report.page import Picture
-from qsim.report.study.over_tau import (
-    DISTRIBUTIONS_KEY,
-    MEANS_KEY,
-    draw_distributions,
-    draw_means,
-    panel_rows,
-)
+from qsim.report.study.charts import draw_chart
 from qsim.report.study.sections import ACCURACY, CENTRED_LOSS, EFFECT_COVERAGE
 from qsim.report.study.selection import draw_inclusion, selection_shares
-
-_KINDS = (
-    (ACCURACY, draw_means, MEANS_KEY),
-    (EFFECT_COVERAGE, draw_means, MEANS_KEY),
-    (CENTRED_LOSS, draw_distributions, DISTRIBUTIONS_KEY),
-)
 
 
 def pictures(studies: Mapping[str, Outcomes]) -> Iterator[Picture]:
     for position, (name, outcomes) in enumerate(studies.items()):
-        for number, (scale, draw, key) in enumerate(_KINDS, 3 * position + 1):
-            yield Picture(
-                f"figure-{number}-{name}-{scale.metric.replace('_', '-')}",
-                f"Figure {number}, {name}: {scale.label}. {key}",
-                partial(draw, outcomes, panel_rows(outcomes.fits), scale),
-            )
+        for number, chart in enumerate((ACCURACY, EFFECT_COVERAGE, CENTRED_LOSS), 3 * position + 1):
+            if outcomes.has(chart.metric):
+                yield Picture(
+                    f"figure-{number}-{name}-{chart.metric.replace('_', '-')}",
+                    f"Figure {number}, {name}. {chart.caption}",
+                    partial(draw_chart, outcomes, chart.marks(outcomes.fits), chart),
+                )
     for name in (LOCATION_SCALE, PART_II):
         outcomes = studies[name]
         shares = selection_shares(outcomes)

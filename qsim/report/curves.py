@@ -40,6 +40,8 @@ def true_curves(outcomes: Outcomes) -> dict[tuple, Curve]:
     if "kind" not in outcomes.results.columns("truth"):
         return {}
     frame = outcomes.results.table("truth", [*CURVE_KEYS, *Curve._fields]).to_pandas()
+    several = frame.groupby("scenario_id")["response"].transform("nunique") > 1
+    frame["response"] = frame["response"].where(several)  # as in the other tables
     rows = frame.itertuples(index=False, name=None)
     return {_key(row[: len(CURVE_KEYS)]): Curve(*row[len(CURVE_KEYS) :]) for row in rows}
 

@@ -1,14 +1,19 @@
 """A report: one HTML file that needs no other, and its figures again as PDF and PNG."""
 
 import base64
+import io
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain, count, product
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 
 from qsim.report.style import styled
 from qsim.report.tables import Table
@@ -42,16 +47,34 @@ class Section:
     blocks: Sequence[Block]
 
 
-def save_picture(picture: Picture, stem: Path, dpi: int = PRINT_DPI) -> Path:
-    """Write `stem`.pdf and `stem`.png, and return the latter."""
+def _save(picture: Picture, stem: Path, dpi: int) -> Image.Image:
     stem.parent.mkdir(parents=True, exist_ok=True)
-    png = stem.with_name(f"{stem.name}.png")
     with styled():
         figure = picture.draw()
-        figure.savefig(png, dpi=dpi)
-        figure.set_layout_engine("none")  # the layout is half the cost of drawing, and is now known
-        figure.savefig(png.with_suffix(".pdf"), dpi=dpi, metadata={"CreationDate": None})
-    return png
+        figure.set_dpi(dpi)
+        canvas = FigureCanvasAgg(figure)
+        # Laid out once, here: `savefig` would do so for each file, and draw each twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
+        canvas.draw()
+        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        figure.savefig(f"{stem}.pdf", dpi=dpi, metadata={"CreationDate": None})
+    image.save(f"{stem}.png", dpi=(dpi, dpi), compress_level=3)
+    return image
+
+
+def save_picture(picture: Picture, stem: Path, dpi: int = PRINT_DPI) -> Path:
+    """Write `stem`.pdf and `stem`.png, and return the latter."""
+    _save(picture, stem, dpi)
+    return Path(f"{stem}.png")
+
+
+def _embedded(image: Image.Image) -> str:
+    """A smaller copy for the screen, which keeps the page light enough to mail."""
+    file = io.BytesIO()
+    image.reduce(2).save(file, "png")
+    return base64.b64encode(file.getvalue()).decode()
 
 
 class _Gallery:
@@ -62,12 +85,15 @@ class _Gallery:
         self._taken: set[str] = set()
 
     def add(self, picture: Picture) -> dict[str, Any]:
-        name = base = re.sub(r"[^\w.]+", "-", picture.name.lower())[:80].strip("-.") or "figure"
-        while name in self._taken:
-            name = f"{base}-{len(self._taken) + 1}" if name == base else f"{name}x"
+        base = (
+            re.sub(r"[^a-z0-9_.]+", "-", picture.name.lower().replace("τ", "tau"))[:80].strip("-.")
+            or "figure"
+        )
+        names = chain([base], (f"{base}-{number}" for number in count(2)))
+        name = next(name for name in names if name not in self._taken)
         self._taken.add(name)
-        png = save_picture(picture, self._folder / name)
-        return {"number": len(self._taken), "name": name, "png": base64.b64encode(png.read_bytes()).decode()}
+        image = _save(picture, self._folder / name, PRINT_DPI)
+        return {"number": len(self._taken), "name": name, "png": _embedded(image)}
 
 
 def write_page(directory: Path, title: str, lead: str, sections: Sequence[Section]) -> Path:
@@ -88,5 +114,12 @@ def write_page(directory: Path, title: str, lead: str, sections: Sequence[Sectio
     )
     directory.mkdir(parents=True, exist_ok=True)
     page = directory / "report.html"
+    earlier = _figure_names(page.read_text(encoding="utf-8", errors="replace")) if page.is_file() else set()
     page.write_text(html, encoding="utf-8")
+    for name, suffix in product(earlier - _figure_names(html), ("pdf", "png")):
+        (directory / "figures" / f"{name}.{suffix}").unlink(missing_ok=True)  # it shows older results
     return page
+
+
+def _figure_names(html: str) -> set[str]:
+    return set(re.findall(r"<code>figures/([\w.-]+)\.pdf</code>", html))

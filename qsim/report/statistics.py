@@ -39,9 +39,16 @@ class Keys:
 
 def group_numbers(frame: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
     """Number the distinct rows from 0, in sorted order. A null is a value like any other."""
-    if not columns:
-        return np.zeros(len(frame), np.int64)
-    return frame.groupby(list(dict.fromkeys(columns)), dropna=False, observed=True).ngroup().to_numpy()
+    numbers, size = np.zeros(len(frame), np.int64), 1
+    for name in dict.fromkeys(columns):
+        values = pd.Categorical(frame[name])
+        radix = len(values.categories) + 1
+        if size * radix >= 2**62:
+            numbers, size = pd.factorize(numbers, sort=True)[0], len(frame)
+        numbers *= radix
+        numbers += np.where(values.codes < 0, radix - 1, values.codes.astype(np.int32))
+        size *= radix
+    return pd.factorize(numbers, sort=True)[0]
 
 
 def first_rows(numbers: np.ndarray) -> np.ndarray:

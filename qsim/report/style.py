@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
@@ -30,6 +31,9 @@ _SETTINGS: dict[Any, Any] = {
     "text.usetex": False,
     "font.size": 8,
     "axes.titlesize": 8,
+    "axes.titley": 1.0,  # else every draw measures all ticks again to place the title
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "figure.labelsize": 8,
     "figure.titlesize": 9,
     "xtick.labelsize": 7,
@@ -64,6 +68,13 @@ def series_style(position: int) -> dict[str, Any]:
         "marker": MARKERS[position % len(MARKERS)],
         "linestyle": DASHES[position // len(COLOURS) % len(DASHES)],
     }
+
+
+def shade(colour: str, position: int, count: int) -> str:
+    """One of `count` shades of a colour, from dark to light."""
+    step = 2 * position / (count - 1) - 1 if count > 1 else 0
+    rgb = np.array(to_rgb(colour))
+    return to_hex(tuple(rgb * (1 + 0.55 * step) if step < 0 else rgb + (1 - rgb) * 0.55 * step))
 
 
 def panels(

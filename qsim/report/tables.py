@@ -95,8 +95,8 @@ def with_error(estimate: float, error: float) -> Numeral | None:
     if error <= 1e-12 * abs(estimate):  # all values were equal, but for rounding
         return Numeral(f"{estimate:.4g} (0)")
     decimals = -math.floor(math.log10(error / 3))
-    if not -6 <= decimals <= 7:
-        exponent = math.floor(math.log10(max(abs(estimate), error)))
+    exponent = math.floor(math.log10(max(abs(estimate), error)))
+    if not -5 <= exponent <= 7:
         return Numeral(f"{with_error(estimate / 10.0**exponent, error / 10.0**exponent)}e{exponent}")
     shown = max(decimals, 0)
     return Numeral(f"{round(estimate, decimals):z.{shown}f} ({round(error, decimals):.{shown}f})")

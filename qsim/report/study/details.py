@@ -4,7 +4,7 @@ import pandas as pd
 
 from qsim.report.outcomes import Outcomes, spell
 from qsim.report.page import Block
-from qsim.report.study.over_tau import panel_rows, panel_title
+from qsim.report.study.charts import panel_rows, panel_title
 
 MOST_DETAILS = 12
 
@@ -24,8 +24,10 @@ def titled_parts(outcomes: Outcomes, frame: pd.DataFrame, *keys: str) -> list[tu
 def detailed_scenarios(outcomes: Outcomes) -> tuple[list[str], list[Block]]:
     """The scenarios that get figures of their own, and a word on any that do not."""
     scenarios = list(outcomes.fits["scenario_id"].drop_duplicates().sort_values())
-    rest = f"Only the first {MOST_DETAILS} of {len(scenarios)} scenarios are drawn; --only picks others."
-    return scenarios[:MOST_DETAILS], [rest] if len(scenarios) > MOST_DETAILS else []
+    figures_each = outcomes.fits["response"].nunique(dropna=False) * (3 if outcomes.has("r2") else 1)
+    most = max(1, MOST_DETAILS // figures_each)
+    rest = f"The figures of single scenarios show the first {most} of {len(scenarios)}; --only picks others."
+    return scenarios[:most], [rest] if len(scenarios) > most else []
 
 
 def chosen_taus(frame: pd.DataFrame) -> list[float]:

@@ -14,11 +14,12 @@ from matplotlib.ticker import MaxNLocator
 from qsim.report.curves import Curve, curves_of, true_curves
 from qsim.report.measures import natural_order
 from qsim.report.outcomes import Outcomes
-from qsim.report.study.over_tau import method_legend, method_style
+from qsim.report.study.charts import dodge, method_legend, method_style, methods_in
 from qsim.report.style import panels
 
 MOST_CURVES = 20
 _NAMED_LEVELS = 8
+_STEPS = [1, 2, 5, 10]
 _TRUTH: dict[str, Any] = {"color": "black", "linestyle": (0, (3, 2)), "linewidth": 0.9, "zorder": 4}
 
 BAND_KEY = (
@@ -56,6 +57,7 @@ def _largest(bands: pd.DataFrame) -> pd.DataFrame:
 def draw_curves(outcomes: Outcomes, bands: pd.DataFrame, label: str = "effect") -> Figure:
     """A panel per covariate, all on one scale so that their sizes compare."""
     parts = list(_largest(bands).groupby("covariate", observed=True))
+    parts.sort(key=lambda part: part[1]["curve"].iloc[0].kind != "curve")
     columns = 5 if len(parts) > 16 else 4 if len(parts) > 6 or len(parts) == 4 else 3
     figure, all_axes = panels(len(parts), columns, 2.4 if len(parts) < 3 else 1.45, 0.5, sharey=True)
     has_truth = False
@@ -71,11 +73,11 @@ def draw_curves(outcomes: Outcomes, bands: pd.DataFrame, label: str = "effect") 
             else _draw_ranked
         )
         note = draw(axes, curve, list(rows["band"]), styles)
-        axes.set_xlabel(textwrap.fill(f"{covariate}{note}", 100 // columns), labelpad=1)
-    all_axes[0].yaxis.set_major_locator(MaxNLocator(4))
+        axes.set_xlabel(textwrap.fill(f"{covariate}{note}", 82 // columns), labelpad=1)
+    all_axes[0].yaxis.set_major_locator(MaxNLocator(5, steps=_STEPS))
     figure.supylabel(label)
     truth = {"truth": Line2D([], [], **_TRUTH)} if has_truth else {}
-    method_legend(figure, outcomes, list(bands["method_id"].drop_duplicates().sort_values()), **truth)
+    method_legend(figure, outcomes, methods_in(bands), **truth)
     return figure
 
 
@@ -83,7 +85,7 @@ def _draw_bands(axes: Axes, at: Any, bands: Sequence[np.ndarray], styles: Sequen
     for position, ((lower, mean, upper), style) in enumerate(zip(bands, styles, strict=True)):
         axes.fill_between(at, lower, upper, color=style["color"], alpha=0.2, linewidth=0)
         axes.plot(at, mean, **style, linewidth=0.9, markersize=2.4, markevery=((position + 1) * 0.08, 0.5))
-    axes.xaxis.set_major_locator(MaxNLocator(3))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=_STEPS))
 
 
 def _draw_line(
@@ -112,7 +114,7 @@ def _draw_levels(
 ) -> str:
     at = np.arange(curve.points)
     for position, ((lower, mean, upper), style) in enumerate(zip(bands, styles, strict=True)):
-        shifted = at + 0.6 * ((position + 0.5) / len(bands) - 0.5)
+        shifted = at + dodge(position, len(bands))
         axes.vlines(shifted, lower, upper, color=style["color"])
         axes.plot(shifted, mean, **style | {"linestyle": ""})
     if curve.truth is not None:

@@ -15,8 +15,8 @@ from qsim.report.measures import natural_order
 from qsim.report.outcomes import Outcomes
 from qsim.report.page import Block, Picture
 from qsim.report.statistics import Groups
+from qsim.report.study.charts import dodge, method_legend, method_style, methods_in, panel_title
 from qsim.report.study.details import few_taus, titled_parts
-from qsim.report.study.over_tau import method_legend, method_style, panel_title
 from qsim.report.style import COLOURS, GUIDE, panels, plain_log_ticks
 from qsim.report.tables import Table, with_error
 
@@ -176,7 +176,7 @@ def draw_odds_ratios(outcomes: Outcomes, ratios: pd.DataFrame, ranges: pd.Series
     """Odds ratios over each covariate's range, since those per unit do not compare between covariates."""
     often = ratios.groupby("covariate", observed=True)["selected"].max()
     covariates = list(often.nlargest(MOST_RATIOS).sort_index().index)
-    methods = list(ratios["method_id"].drop_duplicates().sort_values())
+    methods = methods_in(ratios)
     figure, (axes,) = panels(1, height=max(1.2, 0.075 * (1 + len(methods)) * len(covariates)))
     for position, method in enumerate(methods):
         own = ratios[ratios["method_id"] == method].set_index("covariate").reindex(covariates)
@@ -184,7 +184,7 @@ def draw_odds_ratios(outcomes: Outcomes, ratios: pd.DataFrame, ranges: pd.Series
             own[name].to_numpy() ** ranges.reindex(covariates).fillna(1).to_numpy()
             for name in ("ratio", "lower", "upper")
         )
-        at = np.arange(len(covariates)) + 0.7 * ((position + 0.5) / len(methods) - 0.5)
+        at = np.arange(len(covariates)) + dodge(position, len(methods))
         style = method_style(outcomes, method)
         axes.hlines(at, lower, upper, color=style["color"])
         axes.plot(ratio, at, **style | {"linestyle": ""})

@@ -1,56 +1,40 @@
 """What each section of a study's report holds. A figure appears only where its metric was measured."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from qsim.records.fit import INTERVAL_LEVEL
 from qsim.report.measures import own_metrics
 from qsim.report.outcomes import MOST_RHAT, Outcomes
 from qsim.report.page import Block, Picture
+from qsim.report.study.charts import draw_chart, pages
 from qsim.report.study.details import chosen_taus, detailed_scenarios, few_taus, titled_parts
 from qsim.report.study.effect_curves import BAND_KEY, MOST_CURVES, curve_bands, draw_curves
-from qsim.report.study.over_tau import (
-    DISTRIBUTIONS_KEY,
-    MEANS_KEY,
-    Scale,
-    draw_distributions,
-    draw_means,
-    panel_rows,
-)
+from qsim.report.study.marks import Chart
 from qsim.report.study.selection import MOST_EFFECTS, draw_frequencies, draw_inclusion, selection_shares
 from qsim.report.summary import summary_table
 
-MOST_PANELS = 12  # in one figure
 MOST_ROWS = 2_000  # of a table
 
-ACCURACY = Scale("accuracy", "selection accuracy", share=True)
-EFFECT_COVERAGE = Scale("effect_coverage", "coverage of the effects", INTERVAL_LEVEL, share=True)
-CENTRED_LOSS = Scale("centred_loss", "centred check loss", 0)
+ACCURACY = Chart("accuracy", "selection accuracy", share=True)
+EFFECT_COVERAGE = Chart("effect_coverage", "coverage of the effects", INTERVAL_LEVEL, share=True)
+CENTRED_LOSS = Chart("centred_loss", "centred check loss", 0, spread=True)
 NOT_ADDITIVE = (
     "Where the true quantile is not additive in the covariates, as under a scale of exp(...) away from the "
     "median, no additive fit reaches zero mse or full coverage of it. Read the figures of the effects there."
 )
 
 
-def _figures(
-    outcomes: Outcomes, scales: Sequence[Scale], draw: Callable[..., Figure] = draw_means, remark: str = ""
-) -> Iterator[Picture]:
-    key = MEANS_KEY if draw is draw_means else DISTRIBUTIONS_KEY
-    for scale in scales:
-        if outcomes.has(scale.metric):
-            parts = [rows for rows in panel_rows(outcomes.fits) if rows[scale.metric].notna().any()]
-            pages = math.ceil(len(parts) / MOST_PANELS)
-            for page in range(pages):
-                shown = parts[page * MOST_PANELS : (page + 1) * MOST_PANELS]
-                name = scale.metric + (f"-{page + 1}" if pages > 1 else "")
-                caption = f"{scale.label[0].upper()}{scale.label[1:]}. {key} {remark}"
-                yield Picture(name, caption, partial(draw, outcomes, shown, scale))
+def _figures(outcomes: Outcomes, charts: Sequence[Chart], remark: str = "") -> Iterator[Picture]:
+    for chart in charts:
+        parts = pages(chart.marks(outcomes.fits)) if outcomes.has(chart.metric) else []
+        for number, marks in enumerate(parts, 1):
+            name = chart.metric + (f"-{number}" if len(parts) > 1 else "")
+            yield Picture(name, f"{chart.caption} {remark}", partial(draw_chart, outcomes, marks, chart))
 
 
 def _table(outcomes: Outcomes, name: str, **choices: Any) -> list[Block]:
@@ -96,15 +80,15 @@ def selection(outcomes: Outcomes) -> list[Block]:
     for title, rows in titled_parts(outcomes, few_taus(shares[~has_truth]), "tau"):
         caption = f"Selection frequencies: {title}.{cut}"
         blocks.append(Picture(f"selection-{title}", caption, partial(draw_frequencies, outcomes, rows)))
-    rates = [Scale(name, name, share=True) for name in ("sensitivity", "specificity")]
+    rates = [Chart(name, name, share=True) for name in ("sensitivity", "specificity")]
     return [*_figures(outcomes, [ACCURACY, *rates]), *blocks]
 
 
 def estimation(outcomes: Outcomes) -> list[Block]:
-    of_effects = [Scale("effect_mse", "mse of the effects", log=True), EFFECT_COVERAGE]
+    of_effects = [Chart("effect_mse", "mse of the effects", log=True), EFFECT_COVERAGE]
     of_quantile = [
-        Scale("mse", "mse of the quantile", log=True),
-        Scale("coverage", "coverage of the quantile", INTERVAL_LEVEL, share=True),
+        Chart("mse", "mse of the quantile", log=True),
+        Chart("coverage", "coverage of the quantile", INTERVAL_LEVEL, share=True),
     ]
     blocks: list[Block] = [
         *_figures(outcomes, of_quantile, remark=NOT_ADDITIVE),
@@ -114,9 +98,9 @@ def estimation(outcomes: Outcomes) -> list[Block]:
         blocks += _table(outcomes, "variance")
     if outcomes.has("coefficient_rmse"):
         of_coefficients = [
-            Scale("coefficient_bias", "bias of the coefficients", 0),
-            Scale("coefficient_rmse", "RMSE of the coefficients", log=True),
-            Scale("coefficient_coverage", "coverage of the coefficients", INTERVAL_LEVEL, share=True),
+            Chart("coefficient_bias", "bias of the coefficients", 0),
+            Chart("coefficient_rmse", "RMSE of the coefficients", log=True),
+            Chart("coefficient_coverage", "coverage of the coefficients", INTERVAL_LEVEL, share=True),
         ]
         blocks += [*_figures(outcomes, of_coefficients), *_table(outcomes, "coefficients")]
     return blocks
@@ -151,29 +135,28 @@ def effect_curves(outcomes: Outcomes) -> list[Block]:
 
 def prediction(outcomes: Outcomes) -> list[Block]:
     centre = f"Zero is the median loss of {outcomes.method_labels[outcomes.reference]}."
-    loss = CENTRED_LOSS if outcomes.has("centred_loss") else Scale("loss", "check loss")
+    loss = CENTRED_LOSS if outcomes.has("centred_loss") else Chart("loss", "check loss", spread=True)
     fit = [
-        Scale("r2_common", "generalised R² on the test rows, against the common null"),
-        Scale("r2_common_train", "generalised R² on the training rows, against the common null"),
+        Chart("r2_common", "generalised R² on the test rows, against the common null", spread=True),
+        Chart("r2_common_train", "generalised R² on the training rows, against the common null", spread=True),
     ]
     return [
-        *_figures(outcomes, [loss], draw_distributions, centre if loss is CENTRED_LOSS else ""),
-        *_figures(outcomes, fit, draw_distributions),
-        *_figures(outcomes, [Scale(name, name) for name in own_metrics(outcomes)]),
+        *_figures(outcomes, [loss], centre if loss is CENTRED_LOSS else ""),
+        *_figures(outcomes, fit),
+        *_figures(outcomes, [Chart(name, name) for name in own_metrics(outcomes)]),
     ]
 
 
 def computation(outcomes: Outcomes) -> list[Block]:
     diagnostics = [
-        Scale("ess_min", "smallest effective sample size", log=True),
-        Scale("rhat_max", "largest R-hat", MOST_RHAT),
-        Scale("mstop", "stopping iteration", log=True),
+        Chart("ess_min", "smallest effective sample size", log=True, spread=True),
+        Chart("rhat_max", "largest R-hat", MOST_RHAT, spread=True),
+        Chart("mstop", "stopping iteration", log=True, spread=True),
     ]
     return [
-        *_figures(outcomes, [Scale("seconds", "CPU seconds per fit", log=True)]),
+        *_figures(outcomes, [Chart("seconds", "CPU seconds per fit", log=True)]),
         *_figures(
             outcomes,
-            [scale for scale in diagnostics if scale.metric not in outcomes.keys.cell],
-            draw_distributions,
+            [chart for chart in diagnostics if chart.metric not in outcomes.keys.cell],
         ),
     ]

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from qsim.report.measures import natural_order
 from qsim.report.outcomes import Outcomes
-from qsim.report.study.over_tau import method_legend, method_style, tau_ticks
+from qsim.report.study.charts import dodge, method_legend, method_style, methods_in, tau_ticks
 from qsim.report.style import panels
 
 MOST_EFFECTS = 60
@@ -73,14 +73,14 @@ def draw_inclusion(outcomes: Outcomes, shares: pd.DataFrame) -> Figure:
 def draw_frequencies(outcomes: Outcomes, shares: pd.DataFrame) -> Figure:
     """A dot per effect and method, for one tau, with a panel for each parameter."""
     effects = _shown_effects(shares)
-    methods = list(shares["method_id"].drop_duplicates().sort_values())
+    methods = methods_in(shares)
     parts = list(shares.groupby("parameter", observed=True, dropna=False))
     row_height = _ROW_HEIGHT * math.sqrt(len(methods) if len(effects) < 25 else 1)
     figure, all_axes = panels(len(parts), len(parts), max(1.2, row_height * len(effects)))
     for axes, (parameter, rows) in zip(all_axes, parts, strict=True):
         axes.hlines(range(len(effects)), 0, 1, color="0.92", linewidth=0.6, zorder=0)
         for method, own in rows.groupby("method_id", observed=True):
-            shift = 0.6 * ((methods.index(method) + 0.5) / len(methods) - 0.5)
+            shift = dodge(methods.index(method), len(methods))
             values = own.set_index("effect")["selected"].reindex(effects)
             axes.plot(
                 values, np.arange(len(effects)) + shift, **method_style(outcomes, method) | {"linestyle": ""}

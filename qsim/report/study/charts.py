@@ -1,0 +1,194 @@
+"""One metric over a study's scenarios, taus and methods."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from qsim.report.outcomes import Outcomes, spell
+from qsim.report.study.marks import Chart
+from qsim.report.style import GUIDE, legend_above, panels, plain_log_ticks, series_style, shade
+
+MOST_PANELS = 12
+MOST_SCENARIO_ROWS = 20
+_CROWDED = 30  # marks in a panel, beyond which it needs half the page
+
+
+def method_style(outcomes: Outcomes, method_id: str) -> dict[str, Any]:
+    """A method looks the same in all figures. Among many, those of one label are shades of one colour."""
+    methods = outcomes.methods
+    position = list(methods["method_id"]).index(method_id)
+    labels = methods["method"].cat.codes.to_numpy()
+    if len(methods) <= 4 or not labels.any():
+        return series_style(position)
+    namesakes = labels == labels[position]
+    colour = series_style(labels[position])["color"]
+    return series_style(position) | {"color": shade(colour, namesakes[:position].sum(), namesakes.sum())}
+
+
+def methods_in(rows: pd.DataFrame) -> list[str]:
+    """The ids of the methods that occur, in the config's order."""
+    return list(rows["method_id"].drop_duplicates().sort_values())
+
+
+def method_legend(figure: Figure, outcomes: Outcomes, methods: Sequence[str], **extra: Line2D) -> None:
+    handles = [Line2D([], [], **method_style(outcomes, method)) for method in methods]
+    labels = [textwrap.fill(outcomes.method_labels[method], 100) for method in methods]
+    legend_above(figure, [*handles, *extra.values()], [*labels, *extra])
+
+
+def panel_title(outcomes: Outcomes, scenario_id: str, response: Any) -> str:
+    return outcomes.scenario_labels[scenario_id] + ("" if pd.isna(response) else f", {response}")
+
+
+def dodge(position: int, count: int, gap: float = 0.18) -> float:
+    """How far one of several series stands from their common tick."""
+    return ((position + 0.5) / count - 0.5) * min(0.76, gap * count)
+
+
+def panel_rows(fits: pd.DataFrame) -> list[pd.DataFrame]:
+    """The rows of each scenario and response."""
+    return [rows for _, rows in fits.groupby(["scenario_id", "response"], observed=True, dropna=False)]
+
+
+def tau_ticks(axes: Axes, taus: Sequence[float], most: int) -> None:
+    """Taus stand at 0, 1, 2, ..., since the tails would be crowded on their own scale."""
+    step = math.ceil(len(taus) / most)
+    axes.set_xticks(range(0, len(taus), step), [spell(tau).removeprefix("0") for tau in taus[::step]])
+    axes.set_xlim(-0.5, len(taus) - 0.5)
+
+
+def _columns(outcomes: Outcomes, parts: Sequence[pd.DataFrame], most: int) -> int:
+    """Give the fastest-changing key a column per value, so that the panels form the study's own grid."""
+    keys = pd.concat([rows.iloc[:1] for rows in parts]).merge(outcomes.scenarios, on="scenario_id")
+    for key in ("response", *outcomes.keys.scenario[::-1]):
+        values = keys[key].nunique()
+        if 2 <= values <= most and len(parts) % values == 0 and len(parts) <= 4 * values:
+            return values
+    return min(len(parts), most, 3 if len(parts) <= 9 else 4)
+
+
+def _has_one_tau(marks: pd.DataFrame) -> bool:
+    return all(rows["tau"].nunique() == 1 for rows in panel_rows(marks))
+
+
+def pages(marks: pd.DataFrame) -> list[pd.DataFrame]:
+    """Split the marks by scenario into as many figures as they need."""
+    scenarios = marks["scenario_id"].drop_duplicates().to_numpy()
+    responses = marks["response"].nunique(dropna=False)
+    most = MOST_SCENARIO_ROWS if _has_one_tau(marks) else max(1, MOST_PANELS // responses)
+    chunks = np.array_split(scenarios, math.ceil(len(scenarios) / most))
+    return [marks[marks["scenario_id"].isin(chunk)] for chunk in chunks]
+
+
+def draw_chart(outcomes: Outcomes, marks: pd.DataFrame, chart: Chart) -> Figure:
+    return (_draw_by_scenario if _has_one_tau(marks) else _draw_over_tau)(outcomes, marks, chart)
+
+
+def _draw_over_tau(outcomes: Outcomes, marks: pd.DataFrame, chart: Chart) -> Figure:
+    """A panel per scenario and response, with tau along the bottom."""
+    parts, taus, methods = panel_rows(marks), np.unique(marks["tau"]), methods_in(marks)
+    columns = _columns(outcomes, parts, 2 if len(methods) * len(taus) > _CROWDED else 4)
+    height = (3.0, 2.2 if len(parts) <= 6 else 1.6, 1.8, 1.5)[columns - 1]
+    names = outcomes.scenarios.loc[outcomes.scenarios["scenario_id"].isin(marks["scenario_id"]), "scenario"]
+    comparable = chart.share or (names.nunique() == 1 and marks["response"].nunique() <= 1)
+    figure, all_axes = panels(len(parts), columns, height, sharey=comparable)
+    width = 0.18 if chart.spread else 0.07
+    for axes, rows in zip(all_axes, parts, strict=True):
+        for method, own in rows.groupby("method_id", observed=True):
+            at = np.searchsorted(taus, own["tau"]) + dodge(methods.index(method), len(methods), width)
+            _draw_marks(axes, "y", at, own, method_style(outcomes, method))
+        title = panel_title(outcomes, rows["scenario_id"].iloc[0], rows["response"].iloc[0])
+        axes.set_title(textwrap.fill(title, 82 // columns))
+        tau_ticks(axes, taus.tolist(), 30 // columns)
+    for axes, rows in zip(all_axes, parts, strict=True):  # once all are drawn, since they may share limits
+        _finish_scale(axes, "y", chart, marks if comparable else rows)
+    if chart.share:
+        all_axes[0].set_ylim(_within_unit(*all_axes[0].get_ylim()))
+    figure.supxlabel("quantile level τ")
+    figure.supylabel(chart.label)
+    method_legend(figure, outcomes, methods)
+    return figure
+
+
+def _draw_by_scenario(outcomes: Outcomes, marks: pd.DataFrame, chart: Chart) -> Figure:
+    """Without a range of tau: a panel per response, and a row per scenario, or per method if there is one."""
+    methods, scenarios = methods_in(marks), list(marks["scenario_id"].unique())
+    alone = len(scenarios) == 1
+    labels = (
+        [outcomes.method_labels[one] for one in methods]
+        if alone
+        else [outcomes.scenario_labels[one] for one in scenarios]
+    )
+    labels = [textwrap.fill(label, 44) for label in labels]
+    lines = max(label.count("\n") + 1 for label in labels)
+    row_height = max(0.13 * lines + 0.1, 0 if alone else 0.085 * len(methods))
+    parts = list(marks.groupby("response", observed=True, dropna=False))
+    figure, all_axes = panels(
+        len(parts), 3, row_height * len(labels) + 0.3, 0.5, sharey=True, sharex=chart.share
+    )
+    for axes, (response, rows) in zip(all_axes, parts, strict=True):
+        for method, own in rows.groupby("method_id", observed=True):
+            position = methods.index(method)
+            at = [
+                position if alone else scenarios.index(one) + dodge(position, len(methods))
+                for one in own["scenario_id"]
+            ]
+            _draw_marks(axes, "x", at, own, method_style(outcomes, method) | {"linestyle": ""})
+        title = [outcomes.scenario_labels[scenarios[0]]] * alone + [response] * pd.notna(response)
+        title += [f"τ = {spell(rows['tau'].iloc[0])}"] * (rows["tau"].nunique() == 1)
+        axes.set_title(textwrap.fill(", ".join(title), 50 // min(len(parts), 3)))
+        axes.set_yticks(range(len(labels)), labels)
+        axes.set_ylim(len(labels) - 0.5, -0.5)
+        _finish_scale(axes, "x", chart, rows, 5 if len(parts) == 1 else 3)
+    if chart.share:
+        all_axes[0].set_xlim(_within_unit(*all_axes[0].get_xlim()))
+    all_axes[min(len(parts), 3) // 2].set_xlabel(chart.label)
+    if not alone:
+        method_legend(figure, outcomes, methods)
+    return figure
+
+
+def _draw_marks(
+    axes: Axes, along: Literal["x", "y"], at: Any, marks: pd.DataFrame, style: dict[str, Any]
+) -> None:
+    bars = axes.vlines if along == "y" else axes.hlines
+    bars(at, marks["lower"], marks["upper"], color=style["color"], linewidth=0.6)
+    if "inner_lower" in marks:
+        bars(at, marks["inner_lower"], marks["inner_upper"], color=style["color"], linewidth=1.9)
+        style = style | {"linestyle": "", "markerfacecolor": "white", "markeredgewidth": 0.7}
+    points = (at, marks["centre"]) if along == "y" else (marks["centre"], at)
+    axes.plot(*points, **style, linewidth=0.9)
+
+
+def _within_unit(low: float, high: float) -> tuple[float, float]:
+    margin = 0.03 * (high - low)
+    return max(low, -margin), min(high, 1 + margin)
+
+
+def _finish_scale(
+    axes: Axes, along: Literal["x", "y"], chart: Chart, marks: pd.DataFrame, ticks: int = 5
+) -> None:
+    axis = axes.yaxis if along == "y" else axes.xaxis
+    axis.grid(True)
+    if chart.guide is not None:
+        (axes.axhline if along == "y" else axes.axvline)(chart.guide, **GUIDE)
+    centres = marks["centre"][np.isfinite(marks["centre"])]
+    highest = np.nan_to_num(marks[["upper", "centre"]].to_numpy(), posinf=0).max()
+    set_limits = axes.set_ylim if along == "y" else axes.set_xlim
+    if chart.log and centres.max() > 20 * centres.min() > 0:
+        lowest = marks[["lower", "centre"]].min(axis=1).clip(lower=centres / 4).min()  # a bar may reach zero
+        axes.set(**{f"{along}scale": "log"})
+        set_limits(lowest / 1.3, highest * 1.3)
+        plain_log_ticks(axis)
+    else:
+        if chart.log:
+            set_limits(0, 1.05 * highest or 1)
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=2 + (ticks > 3)))
