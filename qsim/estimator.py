@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from qsim.analysis import fit
@@ -46,7 +46,7 @@ class QuantileRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         frame = self._frame(X, reset=True)
-        y = validate_data(self, y=column_or_1d(y, warn=True), reset=False, y_numeric=True)
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
         check_consistent_length(frame, y)
         response, _, effects = (self.formula or _all_linear(frame)).rpartition("~")
         response = response.strip(" `") or ("y" if "y" not in frame else "(response)")

@@ -22,6 +22,8 @@ RECORDS = {
     "setting": "qsim.records.fit:Setting",
     "selection": "qsim.records.fit:Selection",
     "additive model": "qsim.fitters.additive:AdditiveModel",
+    "beta model": "qsim.fitters.boosting.models:BetaModel",
+    "transformed model": "qsim.fitters.boosting.models:TransformedModel",
     "design": "qsim.terms.design:Design",
     "linear term": "qsim.terms.linear:Linear",
     "group term": "qsim.terms.groups:Groups",

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -18,8 +19,14 @@ MISSING = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 LONGEST_LABEL = 500
 LARGEST_NUMBER = 1e100  # its square, summed over any table, is still finite
 FEW_LEVELS = 20
+SAMPLED_CELLS = 200
 
 _DECORATED_NUMBER = re.compile(r"[$€£(]\s?[+-]?[\d.,]+\)?|[+-]?[\d.,]+\s?[%$€£-]|[+-]?\d+[.,]\d+\s?[^\W\d]+")
+_MISSING_IN_ANY_CASE = {
+    "".join(letters)
+    for word in MISSING
+    for letters in product(*({letter, letter.upper()} for letter in word))
+}
 _WHOLE_WITH_COMMA = re.compile(r"(\d+),0{1,2}")
 
 
@@ -33,12 +40,12 @@ class Columns:
     def infer(self, name: str) -> np.ndarray:
         """Numbers, unless the column is clearly text."""
         cells = self.table.columns[name]
-        if isinstance(cells, np.ndarray) or parse_plain(cells) is not None:
-            return self.numbers(name)
-        distinct = Counter(cell for cell in self._present(name) if cell)
-        numbers = sum(_looks_numeric(cell) for cell in distinct)
-        if 2 * numbers >= len(distinct):
-            return self.numbers(name, f"; if it holds categories, say so with --categorical {name}")
+        hint = f"; if it holds categories, say so with --categorical {name}"
+        if isinstance(cells, np.ndarray) or _all_numeric(cells[:: 1 + len(cells) // SAMPLED_CELLS]):
+            return self.numbers(name, hint)
+        distinct = Counter(filter(None, self._present(name)))
+        if 2 * sum(map(_looks_numeric, distinct)) >= len(distinct):
+            return self.numbers(name, hint)
         labels = self.labels(name)
         if len(distinct) > max(FEW_LEVELS, distinct.total() / 2):
             raise InputError(
@@ -85,18 +92,18 @@ class Columns:
         if isinstance(cells, np.ndarray):
             cells = [repr(value) for value in cells.tolist()]
         codes = self._missing_codes(name)
-        absent = {cell for cell in set(cells) if cell.lower() in MISSING}.difference(keep)
+        absent = _MISSING_IN_ANY_CASE.intersection(cells).difference(keep)
         if codes:
             absent.update(cell for cell in set(cells) if fold(label(cell)) in codes)
         if codes and name in self.table.codes:
             pairs = zip(cells, self.table.codes[name].tolist(), strict=True)
             absent.update(cell for cell, code in pairs if label(code) in codes)
-        return ["" if cell in absent else cell for cell in cells]
+        return ["" if cell in absent else cell for cell in cells] if absent - {""} else cells
 
     def _parse(self, name: str, hint: str) -> np.ndarray:
         cells = self._present(name)
         decimal = self.options.decimal or self._decimal_mark(name, cells)
-        if decimal == "." and (plain := parse_plain(cells)) is not None:
+        if (plain := parse_plain(cells, decimal)) is not None:
             return plain
         parsed = {cell: parse_number(cell, decimal) if cell else np.nan for cell in dict.fromkeys(cells)}
         for cell, number in parsed.items():
@@ -121,19 +128,21 @@ class Columns:
     @cached_property
     def _proven_marks(self) -> set[str]:
         texts = [cells for cells in self.table.columns.values() if isinstance(cells, list)]
-        commas = any(proves(cells, ",") for cells in texts if "," in "".join(cells))
-        return {mark for mark, seen in ((",", commas), (".", any(proves(c, ".") for c in texts))) if seen}
+        return {mark for mark in ".," if any(proves(cells, mark) for cells in texts)}
 
     def _decimal_mark(self, name: str, cells: list[str]) -> str:
-        """The column's own evidence decides, and then the table's. 1.234 alone is taken as it stands."""
+        """The column's own evidence decides, and then the table's."""
         for mark in ".,":
             if proves(cells, mark):
                 return mark
-        doubtful = next(filter(is_ambiguous, cells), None)
+        doubtful = next(filter(is_ambiguous, dict.fromkeys(cells)), None)
         if doubtful is None:
             return "."
         mark = "," if "," in doubtful else "."
-        if self._proven_marks == {mark} or (mark == "." and self._proven_marks != {","}):
+        # Semicolons are a sign that points mark thousands, and so is a 950 beside the 1.234.
+        suspect = self.table.separator == ";" or any(len(cell) == 3 and cell.isdigit() for cell in cells)
+        usual = mark == "." and ("." in self._proven_marks or not (self._proven_marks or suspect))
+        if usual or self._proven_marks == {mark}:
             return mark
         cause = (
             f"the '{mark}' in '{doubtful}' may mark decimals or thousands; give --decimal . or --decimal ,"
@@ -149,6 +158,11 @@ class Columns:
             if twin != level:
                 cause = f"'{level}' is elsewhere spelt '{twin}'; if they differ, use --categorical {name}"
                 raise self.table.error(name, int(first_rows[index]), cause)
+
+
+def _all_numeric(cells: list[str]) -> bool:
+    present = set(cells) - _MISSING_IN_ANY_CASE
+    return bool(present) and all(map(_looks_numeric, present))
 
 
 def _looks_numeric(cell: str) -> bool:

@@ -16,6 +16,7 @@ from qsim.readers.table import ReadOptions, Table, locate_columns
 from qsim.readers.text import fold, read_text
 
 MOST_TITLE_ROWS = 200
+BATCH_ROWS = 200
 SEPARATORS = ("\t", ";", ",", "|", " ")  # a title can hold the names as words, so spaces come last
 
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?")
@@ -38,9 +39,8 @@ def read_delimited(path: Path, wanted: Sequence[str], options: ReadOptions) -> T
     top = list(islice(filter(str.strip, lines), MOST_TITLE_ROWS))
     headers = {mark: _find_header(_split(path, top, mark, strict=False), wanted) for mark in SEPARATORS}
     separator = max(SEPARATORS, key=lambda mark: _merit(headers[mark], mark))
-    return _tabulate(
-        str(path), islice(_split(path, lines, separator), headers[separator].index, None), wanted
-    )
+    rows = islice(_split(path, lines, separator), headers[separator].index, None)
+    return _tabulate(str(path), rows, wanted, separator)
 
 
 def _merit(header: _Header, separator: str) -> tuple[int, bool]:
@@ -79,7 +79,7 @@ def _find_header(rows: Iterable[Row], wanted: Sequence[str]) -> _Header:
     return best
 
 
-def _tabulate(source: str, rows: Iterator[Row], wanted: Sequence[str]) -> Table:
+def _tabulate(source: str, rows: Iterator[Row], wanted: Sequence[str], separator: str | None = None) -> Table:
     """The table whose header is the first of `rows`."""
     _, header = next(rows, (0, []))
     if not header:
@@ -89,12 +89,11 @@ def _tabulate(source: str, rows: Iterator[Row], wanted: Sequence[str]) -> Table:
         raise InputError(f"{source} starts with numbers; add a header row that names {listing(wanted)}")
     positions = locate_columns(source, header, wanted)
     width = max(position for position, name in enumerate(header) if name.strip()) + 1
-    body = _Body(source, width, len(header), list(positions.values()))
-    lines, picked = body.read(rows)
+    body = _Body(source, width, len(header), list(positions.values()), separator)
+    lines, columns = body.read(rows)
     if not lines:
         raise InputError(f"{source} has a header but no rows of data")
-    columns = {name: [cells[index].strip() for cells in picked] for index, name in enumerate(positions)}
-    return Table(source, columns, len(lines), lines)
+    return Table(source, dict(zip(positions, columns, strict=True)), len(lines), lines, separator)
 
 
 class _Body(NamedTuple):
@@ -104,23 +103,33 @@ class _Body(NamedTuple):
     named: int  # the header's cells up to its last name
     width: int  # all its cells
     positions: list[int]
+    separator: str | None
 
     def read(self, rows: Iterator[Row]) -> tuple[list[int], list[list[str]]]:
-        top = list(islice(rows, MOST_TITLE_ROWS))
-        shift = int(self.has_row_names([cells for _, cells in top]))
-        positions = [position + shift for position in self.positions]
+        """Each row's line, and the wanted columns."""
+        batch = list(islice(rows, BATCH_ROWS))
+        shift = int(self.has_row_names([cells for _, cells in batch]))
         fewest, most = self.named + shift, self.width + shift
-        lines, picked = [], []
-        for part in (top, rows):
-            for line, cells in part:
-                if len(cells) < fewest or any(map(str.strip, cells[most:])):
+        lines: list[int] = []
+        # Each batch of a column is kept as one string. Cells that stay where they were parsed lie
+        # scattered in memory, and every later pass over a column would be several times slower.
+        pieces: dict[int, list[str]] = {position + shift: [] for position in self.positions}
+        while batch:
+            for line, cells in batch:
+                if len(cells) != most and (len(cells) < fewest or any(map(str.strip, cells[most:]))):
                     raise self.ragged(line, cells, most)
-                lines.append(line)
-                picked.append([cells[position] for position in positions])
-        return lines, picked
+            numbers, grid = zip(*batch, strict=True)
+            lines += numbers
+            for position, texts in pieces.items():
+                texts.append("\0".join([cells[position].strip() for cells in grid]))
+            batch = list(islice(rows, BATCH_ROWS))
+        return lines, ["\0".join(texts).split("\0") for texts in pieces.values()]
 
     def has_row_names(self, top: list[list[str]]) -> bool:
         names = {cells[0] for cells in top}
+        # Between commas, one more cell may be a decimal comma, unless the numbers are seen to have points.
+        if self.separator == "," and not any(_FRACTION.fullmatch(cell) for cells in top for cell in cells):
+            return False
         return (
             all(len(cells) == self.width + 1 for cells in top)
             and any(cells[-1].strip() for cells in top)
@@ -161,10 +170,12 @@ def _sheets(path: Path, chosen: str | None) -> dict[str, list[Row]]:
             if chosen is not None and chosen not in book.sheet_names:
                 raise InputError(f"{path}: {unknown('sheet', chosen, book.sheet_names)}")
             names = book.sheet_names if chosen is None else [chosen]
-            grids = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     except CalamineError as error:
         raise InputError(f"{path} cannot be read as a workbook: {error}") from None
-    return {name: list(_filled_rows(grid)) for name, grid in grids.items()}
+    return {
+        name: list(_filled_rows(sheet.to_python(skip_empty_area=False))) for name, sheet in sheets.items()
+    }
 
 
 def _filled_rows(grid: Iterable[Iterable[object]]) -> Iterator[Row]:
@@ -177,4 +188,4 @@ def _filled_rows(grid: Iterable[Iterable[object]]) -> Iterator[Row]:
 def _spell(value: object) -> str:
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else repr(value)
-    return str(value).strip()
+    return str(value).replace("\0", "").strip()

@@ -1,11 +1,10 @@
 """Numbers as they are typed: with a decimal point or comma, and perhaps with marks between thousands."""
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 
-_PLAIN_COLUMN = re.compile(r"[0-9eE+.\n-]*")
+_PLAIN_COLUMN = re.compile(r"[0-9eE+.,\n-]*")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _TRUTH = {"true": "1", "false": "0"}
 _SPACES = " \u00a0\u202f'"
@@ -29,23 +28,26 @@ def parse_number(cell: str, decimal: str) -> float | None:
     return float(cell.replace(found["mark"] or " ", "").replace(decimal, "."))
 
 
-def parse_plain(cells: list[str]) -> np.ndarray | None:
-    """The usual column, at speed: nothing but numbers with a decimal point, and empty cells."""
-    if not _PLAIN_COLUMN.fullmatch("\n".join(cells)):
+def parse_plain(cells: list[str], decimal: str) -> np.ndarray | None:
+    """The usual column, at speed: only numbers without marks between thousands, and empty cells."""
+    text = "\n".join(cells)
+    if not _PLAIN_COLUMN.fullmatch(text) or ("," if decimal == "." else ".") in text:
         return None
+    spelt = cells if decimal == "." else [cell.replace(",", ".") for cell in cells]
     try:
-        return np.array([cell or "nan" for cell in cells], dtype=float)
+        return np.fromiter(map(float, [cell or "nan" for cell in spelt] if "" in spelt else spelt), float)
     except ValueError:
         return None
 
 
-def proves(cells: Iterable[str], decimal: str) -> bool:
+def proves(cells: list[str], decimal: str) -> bool:
     """Whether some cell is a number with this decimal mark, and none with the other."""
     other = "," if decimal == "." else "."
+    text = "\n".join(cells)
+    if decimal not in text and not re.search(rf"[{other}]\d{{3}}[{other}]", text):
+        return False
     return any(
-        parse_number(cell, decimal) is not None and parse_number(cell, other) is None
-        for cell in cells
-        if decimal in cell or cell.count(other) > 1
+        parse_number(cell, decimal) is not None and parse_number(cell, other) is None for cell in cells
     )
 
 

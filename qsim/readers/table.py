@@ -35,6 +35,7 @@ class Table:
     columns: Mapping[str, Cells]  # under the names that were asked for
     rows: int
     lines: Sequence[int] | None = None  # where each row stands in a text file or sheet
+    separator: str | None = None  # of delimited text
     codes: Mapping[str, np.ndarray] = field(default_factory=dict)  # the numbers behind Stata's labels
     categories: frozenset[str] = frozenset()  # columns that the file itself declares as categories
 

@@ -10,16 +10,14 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from qsim.records.dataset import RegionMap
 from qsim.records.fit import Estimate
+from qsim.report.fit.layout import layout
 from qsim.report.fit.views import View, effect_label, one_scale, view_panels
 from qsim.report.style import COLOURS, DIVERGING, GUIDE
 
 MOST_NAMED_LEVELS = 60
-PIVOTS = 50
 
 
 def map_figure(views: Sequence[View], name: str) -> Figure:
@@ -78,23 +76,11 @@ def _region_path(rings: Sequence[np.ndarray]) -> Path:
 
 
 def _draw_graph(axis: Axes, regions: RegionMap, effect: Estimate) -> Collection:
-    points = _layout(regions) if regions.centroids is None else regions.centroids
+    points = layout(regions) if regions.centroids is None else regions.centroids
     axis.add_collection(LineCollection(list(points[regions.edges]), colors="0.8", linewidths=0.4, zorder=1))
     size = min(45, 2_000 / len(points))
     rims = np.where(_excludes_zero(effect), size / 35, size / 250)
     return axis.scatter(*points.T, s=size, c=effect.estimate, edgecolors="k", linewidths=rims, zorder=2)
-
-
-def _layout(regions: RegionMap) -> np.ndarray:
-    """Place regions by their distances in the graph: classical scaling on a few pivots."""
-    size = len(regions.names)
-    graph = sparse.csr_array((np.ones(len(regions.edges)), tuple(regions.edges.T)), (size, size))
-    pivots = np.unique(np.linspace(0, size - 1, PIVOTS).astype(int))
-    steps = csgraph.shortest_path(graph, directed=False, unweighted=True, indices=pivots).T
-    squares = np.where(np.isfinite(steps), steps, steps[np.isfinite(steps)].max() + 1) ** 2
-    squares -= squares.mean(axis=0)
-    vectors, lengths, _ = np.linalg.svd(squares - squares.mean(axis=1, keepdims=True), full_matrices=False)
-    return vectors[:, :2] * np.sqrt(lengths[:2])
 
 
 def levels_figure(views: Sequence[View], name: str) -> Figure:

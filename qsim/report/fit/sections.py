@@ -21,7 +21,7 @@ from qsim.report.fit.selection import (
     selection_text,
     selections_by_name,
 )
-from qsim.report.fit.traces import trace_figure
+from qsim.report.fit.traces import trace_figure, tuning_figure
 from qsim.report.fit.views import View, all_views
 from qsim.report.page import Block, Listing, Picture, Section
 from qsim.report.tables import Table
@@ -51,14 +51,14 @@ def report_sections(results: Results) -> list[Section]:
         Section("Curves and surfaces", drawn(_curves, _surfaces)),
         Section("Regions and groups", drawn(_maps, _groups)),
         Section("Correlation", [*drawn(_correlations), *correlations]),
-        Section("Computation", [*drawn(_traces), *map(_settings, results, results.values())]),
+        Section("Computation", [*drawn(_traces, _tuning), *map(_settings, results, results.values())]),
     ]
 
 
 def named_pictures(results: Results) -> dict[str, Picture]:
     """The report's figures, and each curve alone under its effect's name."""
-    makers = (_curves, _forest, _inclusion, _surfaces, _maps, _groups, _correlations, _traces, _single_curves)
-    return dict(_pictures(results, makers))
+    effects = (_curves, _forest, _inclusion, _surfaces, _maps, _groups, _single_curves)
+    return dict(_pictures(results, (*effects, _correlations, _traces, _tuning)))
 
 
 def _responses(results: Results) -> list[str]:
@@ -173,6 +173,17 @@ def _traces(results: Results, response: str) -> Named:
             yield _named(
                 "traces" if len(results) == 1 else f"traces {label}", caption, partial(trace_figure, views)
             )
+
+
+def _tuning(results: Results, response: str) -> Named:
+    for label, result in results.items():
+        views = {view.fit: view for view in all_views({label: result}, response)}.values()
+        if tuned := [view for view in views if "out_of_bag_loss" in view.fit.arrays]:
+            caption = (
+                f"{label}: the mean out-of-bag loss, each fold's (grey, shifted), and the stop (dotted)."
+            )
+            name = "tuning" if len(results) == 1 else f"tuning {label}"
+            yield _named(name, caption, partial(tuning_figure, tuned))
 
 
 def _status_table(results: Results) -> Table:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
-from qsim.report.fit.views import View
-from qsim.report.style import COLOURS, legend_above, panels
+from qsim.report.fit.views import View, view_panels
+from qsim.report.style import COLOURS, GUIDE, legend_above, panels
 
 TRACED = 3
 MOST_POINTS = 500  # per chain
@@ -46,3 +47,21 @@ def _stickiness(chains: np.ndarray) -> float:
     """The autocorrelation at lag one about the common mean, which chains that disagree also raise."""
     centred = chains - chains.mean()
     return float(np.sum(centred[:, 1:] * centred[:, :-1]) / (np.sum(centred**2) or 1.0))
+
+
+def tuning_figure(views: Sequence[View]) -> Figure:
+    """The out-of-bag loss along the path. Each fold is shifted to meet the mean where the path stopped."""
+    figure, axes = view_panels(views)
+    for view, axis in zip(views, axes, strict=True):
+        steps, mean = view.fit.arrays["iterations"], view.fit.arrays["out_of_bag_loss"]
+        folds = view.fit.arrays.get("fold_losses", mean[None])
+        best, shown = mean.argmin(), steps > 0
+        axis.plot(steps[shown], (folds - folds[:, [best]] + mean[best]).T[shown], color="0.8", linewidth=0.4)
+        axis.plot(steps[shown], mean[shown], color=COLOURS[0])
+        axis.axvline(max(view.fit.diagnostics["mstop"], 1), **GUIDE | {"zorder": 3})
+        axis.set(xscale="log", title="" if view.parameter else view.title)
+        axis.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axis.minorticks_off()
+    figure.supxlabel("iterations")
+    figure.supylabel("out-of-bag loss")
+    return figure

@@ -1,6 +1,6 @@
 """A fit in tables and sentences, for the terminal, a notebook and the report."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 
 import numpy as np
@@ -32,7 +32,7 @@ def convergence(fit: Fit) -> str:
     """How far the fit can be trusted as a computation."""
     found = fit.diagnostics
     if "rhat_max" not in found:
-        return f"Stopped after {found['mstop']:,} boosting iterations." if "mstop" in found else ""
+        return _stopping(found) if "mstop" in found else ""
     run = f" after {found['iterations']:,} iterations per chain" if "iterations" in found else ""
     figures = f"largest R-hat {found['rhat_max']:.3f}, smallest effective sample size {found['ess_min']:,.0f}"
     if found.get("converged"):
@@ -43,13 +43,28 @@ def convergence(fit: Fit) -> str:
     )
 
 
+def _stopping(found: Mapping[str, float]) -> str:
+    stopped = f"Stopped after {found['mstop']:,} boosting iterations"
+    if found.get("mstop_capped"):
+        return f"{stopped}, while the out-of-bag loss was still falling; raise max_mstop or nu."
+    return (
+        f"{stopped}, where the out-of-bag loss was lowest." if "out_of_bag_loss" in found else f"{stopped}."
+    )
+
+
 def effect_table(result: FitResult, fit: Fit) -> Table:
     frame = pd.DataFrame(summary_rows(fit, result.coefficients[fit]), columns=_COLUMNS).dropna(
         axis=1, how="all"
     )
     if "inclusion" in frame:
         frame["inclusion"] = pd.Series([probability(value) for value in frame["inclusion"]], dtype=object)
-    return Table.of(frame.rename(columns=_HEADINGS), level_name(result, fit), convergence(fit))
+    whole = f"{fit.response}, at every tau (effects on the link scale)"
+    caption = whole if _is_distribution(fit) else level_name(result, fit)
+    return Table.of(frame.rename(columns=_HEADINGS), caption, convergence(fit))
+
+
+def _is_distribution(fit: Fit) -> bool:
+    return hasattr(fit.model, "parameters")
 
 
 def probability(value: float | None) -> Numeral | None:
@@ -96,7 +111,9 @@ def notes(result: FitResult) -> list[str]:
 
 
 def describe(result: FitResult) -> list[Words]:
-    tables = [effect_table(result, fit) for fit in result.fits]
+    # A model of the whole distribution has the same effects at every tau.
+    shown = {fit.response if _is_distribution(fit) else fit: fit for fit in result.fits}
+    tables = [effect_table(result, fit) for fit in shown.values()]
     return [heading(result), *tables, *correlation_tables(result), *notes(result)]
 
 
