@@ -16,6 +16,7 @@ from rich.cells import cell_len
 from qsim.errors import InputError, unknown
 
 MISSING = "-"
+MOST_DIGITS = 6
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -94,10 +95,10 @@ def with_error(estimate: float, error: float) -> Numeral | None:
         return Numeral(f"{estimate:.3g}")
     if error <= 1e-12 * abs(estimate):  # all values were equal, but for rounding
         return Numeral(f"{estimate:.4g} (0)")
-    decimals = -math.floor(math.log10(error / 3))
     exponent = math.floor(math.log10(max(abs(estimate), error)))
     if not -5 <= exponent <= 7:
         return Numeral(f"{with_error(estimate / 10.0**exponent, error / 10.0**exponent)}e{exponent}")
+    decimals = min(-math.floor(math.log10(error / 3)), MOST_DIGITS - 1 - exponent)
     shown = max(decimals, 0)
     return Numeral(f"{round(estimate, decimals):z.{shown}f} ({round(error, decimals):.{shown}f})")
 

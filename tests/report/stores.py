@@ -3,7 +3,9 @@
 import pandas as pd
 import pyarrow as pa
 
+from qsim.metrics.columns import metric_columns
 from qsim.storage import Entry, Manifest, write_tables
+from qsim.storage.columns import type_name
 from qsim.storage.manifest import Cell
 
 TRUTH_DEFAULTS = {
@@ -64,6 +66,10 @@ def write_store(folder, fits, effects=(), estimates=(), truth=(), axes=(("n",), 
         )
     replications = manifest.pop("replications", None) or max(tables["fits"]["replication"].to_pylist())
     taus = tuple(sorted(set(tables["fits"]["tau"].to_pylist())))
+    manifest["columns"] = {
+        table: {name: type_name(kind) for name, kind in kinds.items()}
+        for table, kinds in metric_columns().items()
+    }
     entries = tuple(scenarios.values()), tuple(methods.values())
     write_tables(folder, Manifest("small", replications, taus, *axes, *entries, cells, **manifest), tables)
     return folder

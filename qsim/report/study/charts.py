@@ -33,6 +33,11 @@ def method_style(outcomes: Outcomes, method_id: str) -> dict[str, Any]:
     return series_style(position) | {"color": shade(colour, namesakes[:position].sum(), namesakes.sum())}
 
 
+def unjoined(style: dict[str, Any]) -> dict[str, Any]:
+    """The same style, for points that form no line."""
+    return style | {"linestyle": ""}
+
+
 def methods_in(rows: pd.DataFrame) -> list[str]:
     """The ids of the methods that occur, in the config's order."""
     return list(rows["method_id"].drop_duplicates().sort_values())
@@ -141,7 +146,7 @@ def _draw_by_scenario(outcomes: Outcomes, marks: pd.DataFrame, chart: Chart) -> 
                 position if alone else scenarios.index(one) + dodge(position, len(methods))
                 for one in own["scenario_id"]
             ]
-            _draw_marks(axes, "x", at, own, method_style(outcomes, method) | {"linestyle": ""})
+            _draw_marks(axes, "x", at, own, unjoined(method_style(outcomes, method)))
         title = [outcomes.scenario_labels[scenarios[0]]] * alone + [response] * pd.notna(response)
         title += [f"τ = {spell(rows['tau'].iloc[0])}"] * (rows["tau"].nunique() == 1)
         axes.set_title(textwrap.fill(", ".join(title), 50 // min(len(parts), 3)))

@@ -14,13 +14,13 @@ from matplotlib.ticker import MaxNLocator
 from qsim.report.curves import Curve, curves_of, true_curves
 from qsim.report.measures import natural_order
 from qsim.report.outcomes import Outcomes
-from qsim.report.study.charts import dodge, method_legend, method_style, methods_in
+from qsim.report.study.charts import dodge, method_legend, method_style, methods_in, unjoined
 from qsim.report.style import panels
 
 MOST_CURVES = 20
 _NAMED_LEVELS = 8
 _STEPS = [1, 2, 5, 10]
-_TRUTH: dict[str, Any] = {"color": "black", "linestyle": (0, (3, 2)), "linewidth": 0.9, "zorder": 4}
+_TRUTH: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 0.9, "zorder": 4}
 
 BAND_KEY = (
     "Lines are means over replications, and bands run from the 5% to the 95% quantile of the fits. "
@@ -116,9 +116,9 @@ def _draw_levels(
     for position, ((lower, mean, upper), style) in enumerate(zip(bands, styles, strict=True)):
         shifted = at + dodge(position, len(bands))
         axes.vlines(shifted, lower, upper, color=style["color"])
-        axes.plot(shifted, mean, **style | {"linestyle": ""})
+        axes.plot(shifted, mean, **unjoined(style))
     if curve.truth is not None:
-        axes.hlines(curve.truth, at - 0.4, at + 0.4, **_TRUTH | {"linestyle": [_TRUTH["linestyle"]]})
+        axes.hlines(curve.truth, at - 0.4, at + 0.4, **_TRUTH)
     names = (
         [f"{value:g}" for value in curve.grid]
         if curve.labels is None and curve.grid is not None

@@ -15,7 +15,7 @@ from qsim.report.measures import natural_order
 from qsim.report.outcomes import Outcomes
 from qsim.report.page import Block, Picture
 from qsim.report.statistics import Groups
-from qsim.report.study.charts import dodge, method_legend, method_style, methods_in, panel_title
+from qsim.report.study.charts import dodge, method_legend, method_style, methods_in, panel_title, unjoined
 from qsim.report.study.details import few_taus, titled_parts
 from qsim.report.style import COLOURS, GUIDE, panels, plain_log_ticks
 from qsim.report.tables import Table, with_error
@@ -187,7 +187,7 @@ def draw_odds_ratios(outcomes: Outcomes, ratios: pd.DataFrame, ranges: pd.Series
         at = np.arange(len(covariates)) + dodge(position, len(methods))
         style = method_style(outcomes, method)
         axes.hlines(at, lower, upper, color=style["color"])
-        axes.plot(ratio, at, **style | {"linestyle": ""})
+        axes.plot(ratio, at, **unjoined(style))
     axes.axvline(1, **GUIDE)
     axes.set_yticks(range(len(covariates)), [name[:40] for name in covariates])
     axes.set(

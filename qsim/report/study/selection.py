@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from qsim.report.measures import natural_order
 from qsim.report.outcomes import Outcomes
-from qsim.report.study.charts import dodge, method_legend, method_style, methods_in, tau_ticks
+from qsim.report.study.charts import dodge, method_legend, method_style, methods_in, tau_ticks, unjoined
 from qsim.report.style import panels
 
 MOST_EFFECTS = 60
@@ -82,9 +82,7 @@ def draw_frequencies(outcomes: Outcomes, shares: pd.DataFrame) -> Figure:
         for method, own in rows.groupby("method_id", observed=True):
             shift = dodge(methods.index(method), len(methods))
             values = own.set_index("effect")["selected"].reindex(effects)
-            axes.plot(
-                values, np.arange(len(effects)) + shift, **method_style(outcomes, method) | {"linestyle": ""}
-            )
+            axes.plot(values, np.arange(len(effects)) + shift, **unjoined(method_style(outcomes, method)))
         axes.set(xlim=(-0.03, 1.03), title="quantile" if pd.isna(parameter) else parameter)
     _effect_ticks(all_axes, effects)
     figure.supxlabel("share of replications in which the effect was selected")
