@@ -179,3 +179,14 @@ def _envelope(rising: Lanes, falling: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes
     right_edge = t - right_decay * _fall(rising, falling, t, growth, shrinkage)
     left_edge = t - left_decay * _fall(falling, rising, t, growth, shrinkage)
     return right_edge, right_decay, left_edge, left_decay
+
+
+@inline
+def reciprocal_inverse_gaussian(distance: Lanes, scale: Lanes, normal: Lanes, uniform: Lanes) -> Lanes:
+    """GIG(1/2, chi, psi) from two given draws, with `distance = sqrt(chi / psi)` and `scale = 1 / (2 psi)`.
+
+    These are Michael, Schucany and Haas's two roots without cancellation, and right at a distance of zero.
+    """
+    push = scale * normal * normal
+    larger = distance + push + sqrt(push * (push + 2 * distance))
+    return where(uniform * (larger + distance) <= larger, larger, distance * distance / larger)

@@ -10,10 +10,10 @@ spreads, and learns sigma. Given w, a row is normal: it has a weight, and a work
 
 from typing import NamedTuple
 
-from qsim.numerics.draws import fill_normal, fill_uniform, gamma
+from qsim.numerics.draws import fill_normal, fill_uniform, gamma, reciprocal_inverse_gaussian
 from qsim.numerics.jit import inline, step
 from qsim.numerics.lane_arrays import Buffer
-from qsim.numerics.lanes import Lanes, double, maximum, single, sqrt, where
+from qsim.numerics.lanes import Lanes, double, maximum, single, sqrt
 
 CHUNK = 128  # rows whose random numbers are drawn at once
 NOISE_ROWS = 3 * CHUNK
@@ -74,7 +74,7 @@ def _draw_weights(likelihood: Likelihood, first: int, count: int, noise: Buffer)
         residual = sharp = _residual(likelihood, row)
         if likelihood.calibrated:
             sharp -= _draw_blur(likelihood, row, bandwidth, noise[2 * count + index])
-        latent = _draw_latent(t * abs(sharp), t * sigma, noise[count + index], noise[index])
+        latent = reciprocal_inverse_gaussian(t * abs(sharp), t * sigma, noise[count + index], noise[index])
         latent = maximum(latent, _SMALLEST_LATENT * sigma)
         weight = 1 / (sigma * phi * latent + bandwidth * bandwidth)
         likelihood.shift[row] = zeta * latent
@@ -88,14 +88,3 @@ def _draw_blur(likelihood: Likelihood, row: int, bandwidth: Lanes, normal: Lanes
     variance = bandwidth * bandwidth
     unexplained = maximum(1 - variance * likelihood.rows[2 * row], 0)
     return variance * likelihood.rows[2 * row + 1] + bandwidth * sqrt(unexplained) * normal
-
-
-@inline
-def _draw_latent(distance: Lanes, scale: Lanes, normal: Lanes, uniform: Lanes) -> Lanes:
-    """w, whose inverse is inverse Gaussian: Michael, Schucany and Haas's two roots, without cancellation.
-
-    It is right at a residual of zero too, where the usual form divides by zero.
-    """
-    push = scale * normal * normal
-    larger = distance + push + sqrt(push * (push + 2 * distance))
-    return where(uniform * (larger + distance) <= larger, larger, distance * distance / larger)
