@@ -50,7 +50,8 @@ class Equations:
         parts = {name: response.parts(values) for name, response in self.responses.items()}
         covariates = self.population.covariates(values, rows)
         covariates.derived[self] = parts
-        responses = self._responses(parts, generator, rows)
+        with np.errstate(all="ignore"):
+            responses = self._responses(parts, generator, rows)
         if not np.isfinite(responses).all():
             raise InputError("the scenario's equations give a response that is not finite in some rows")
         return Dataset(covariates, responses, tuple(self.responses), np.arange(rows), self.maps)

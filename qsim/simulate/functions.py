@@ -88,9 +88,18 @@ def _evaluate(node: Node, values: Values) -> Any:
         return node.head
     if node.kind == "lookup":
         return node.head[_evaluate(node.arguments[0], values).astype(np.intp) - 1]
-    if node.head == "+":  # term by term, so that a long sum holds two arrays at a time
-        return functools.reduce(np.add, (_evaluate(term, values) for term in node.arguments))
+    if node.head == "+":
+        return _sum(_evaluate(term, values) for term in node.arguments)
     return BUILT_IN[node.head].compute(*[_evaluate(argument, values) for argument in node.arguments])
+
+
+def _sum(terms: Iterator[Any]) -> Any:
+    """Add terms of one shape first, so that a long sum broadcasts only once."""
+    by_shape: dict[tuple[int, ...], Any] = {}
+    for term in terms:
+        shape = getattr(term, "shape", ())
+        by_shape[shape] = by_shape[shape] + term if shape in by_shape else term
+    return functools.reduce(np.add, by_shape.values())
 
 
 def additive_terms(node: Node, weight: float = 1.0) -> Iterator[tuple[float, Node]]:

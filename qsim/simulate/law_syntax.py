@@ -19,7 +19,9 @@ def names_law(node: Node, scope: Scope) -> bool:
     node = scope.follow(node)
     if node.kind == "call" and node.head in _WRAPPERS and len(node.arguments) == 1:
         return names_law(node.arguments[0], scope)
-    return node.kind in ("name", "call") and node.head in LAW_NAMES and node.head not in scope.population.laws
+    if node.kind == "name" and node.head in scope.population.laws:
+        return False
+    return node.kind in ("name", "call") and node.head in LAW_NAMES
 
 
 def read_law(node: Node, scope: Scope, **bound: float) -> Law:

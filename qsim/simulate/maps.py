@@ -9,6 +9,10 @@ from qsim.records.seed import Seed
 
 MOST_REGIONS = 20_000
 _RELAXATIONS = 2
+_REACH = 6  # in cell widths; no cell whose point is further from a side touches it
+_REFLECTIONS = np.array(
+    [[(-1, 1), (0, 0)], [(-1, 1), (2, 0)], [(1, -1), (0, 0)], [(1, -1), (0, 2)]]
+)  # sign, shift
 _LANDMARKS = 200
 
 
@@ -21,16 +25,16 @@ def voronoi_map(regions: int) -> RegionMap:
     for _ in range(_RELAXATIONS + 1):
         # Mirror images make the square's sides the borders of the outer cells.
         mirrored = [points * sign + shift for sign, shift in _REFLECTIONS]
-        diagram = Voronoi(np.vstack([points, *mirrored]))
+        near = [
+            image[np.abs(image - 0.5).max(axis=1) < 0.5 + _REACH / np.sqrt(regions)] for image in mirrored
+        ]
+        diagram = Voronoi(np.vstack([points, *near]))
         rings = [_ring(diagram.vertices[diagram.regions[cell]]) for cell in diagram.point_region[:regions]]
         points = np.array([_centroid(ring) for ring in rings])
     pairs = np.sort(diagram.ridge_points, axis=1)
     edges = np.unique(pairs[pairs[:, 1] < regions], axis=0).astype(np.intp)
     names = tuple(str(position + 1) for position in range(regions))
     return RegionMap(names, edges, points, tuple((ring,) for ring in rings))
-
-
-_REFLECTIONS = np.array([[(-1, 1), (0, 0)], [(-1, 1), (2, 0)], [(1, -1), (0, 0)], [(1, -1), (0, 2)]])
 
 
 def _ring(corners: np.ndarray) -> np.ndarray:

@@ -192,7 +192,7 @@ def _quadrature(law: Law, points: int) -> Quadrature:
     return {"": law.from_scores(scores)}, weights / weights.sum()
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=4)
 def _sobol(dimensions: int, points: int) -> np.ndarray:
     from scipy.stats import qmc  # slow to import, and additive scenarios never need it
 

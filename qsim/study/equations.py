@@ -3,6 +3,7 @@
 import functools
 import keyword
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -35,6 +36,8 @@ def check_name(name: str) -> str:
     if not name.isidentifier() or keyword.iskeyword(name):
         reason = "is a reserved word" if name.isidentifier() else "is not a name of letters, digits and _"
         raise InputError(f"'{name}' {reason}, so no expression could use it")
+    if (plain := unicodedata.normalize("NFKC", name)) != name:  # as Python's parser will read it
+        raise InputError(f"'{name}' holds a variant of a letter; write it as '{plain}'")
     return name
 
 
@@ -52,7 +55,7 @@ def signature(text: str) -> tuple[str, tuple[str, ...]]:
 def read_definitions(section: Document, key: str) -> dict[str, Definition]:
     """The functions or the parameters of a study or a scenario."""
     definitions = {}
-    for text, body in section.data.get(key, {}).items():
+    for text, body in (section.data.get(key) or {}).items():
         place = functools.partial(section.at, key, text)
         with place():
             name, arguments = signature(text)

@@ -70,7 +70,7 @@ class MethodReader:
 
 
 def _is_one_value(method: Method, option: str, value: Any) -> bool:
-    """An option that is itself a sequence, such as a prior's two parameters, takes a list of lists as an axis."""
+    """For an option that is itself a sequence, such as a pair, only a list of lists is an axis."""
     declared = method.options.model_fields.get(option)
     nested = isinstance(value, list) and any(isinstance(item, list) for item in value)
     return declared is not None and _takes_sequence(declared.annotation) and not nested

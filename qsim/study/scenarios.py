@@ -1,8 +1,8 @@
 """The `scenarios` of a study file, expanded into the points of their grids."""
 
 import functools
-import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -152,6 +152,8 @@ def _check_kind(section: Document) -> None:
     kind = kind_of(section.data)
     for key in section.data:
         homes = [description for other, description in KINDS.items() if key in other.model_fields]
+        if not homes and key in StudySpec.model_fields:
+            raise section.error((key,), f"'{key}' belongs at the top of the study, without indentation")
         if not homes:
             raise section.error(
                 (key,), unknown("key", key, [name for each in KINDS for name in each.model_fields])
@@ -191,9 +193,10 @@ def _values(spec: ScenarioSpec) -> dict[str, Any]:
 
 
 def _words(value: Any) -> set[str]:
-    return set(
-        re.findall(r"\w+", json.dumps(value, ensure_ascii=False).replace("\\n", " ").replace("\\t", " "))
-    )
+    """Every name that the texts in a value could use."""
+    if isinstance(value, Mapping | list):
+        return set().union(*map(_words, value.values() if isinstance(value, Mapping) else value))
+    return set(re.findall(r"\w+", unicodedata.normalize("NFKC", value))) if isinstance(value, str) else set()
 
 
 def _used(functions: Mapping[str, Any], definition: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from qsim.fitters.contract import check_tau
 
@@ -20,6 +20,8 @@ def _listed(value: Any) -> Any:
 def _expression(value: Any) -> Any:
     if isinstance(value, str) or (isinstance(value, int | float) and math.isfinite(value)):
         return value
+    if isinstance(value, list):
+        raise ValueError("a list cannot stand here; to vary this, name a parameter and make that a list")
     raise ValueError(
         f"expected a number or an expression; found {'nothing' if value is None else repr(value):.60}"
     )
@@ -32,7 +34,7 @@ def _count(value: Any) -> Any:
 
 
 def _name(text: str) -> str:
-    if not text.strip() or len(text) > 100 or not text.isprintable():
+    if not text.strip() or len(text) > 100 or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", text):
         raise ValueError("expected a name of 1 to 100 characters, on one line")
     return text
 
@@ -62,6 +64,15 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty_sections(cls, values: Any) -> Any:
+        """A section whose entries are all commented out reads as null."""
+        if not isinstance(values, dict):
+            return values
+        sections = {name for name, spec in cls.model_fields.items() if spec.default in ({}, [])}
+        return {key: value for key, value in values.items() if value is not None or key not in sections}
 
 
 class StudySpec(Section):

@@ -11,13 +11,14 @@ from qsim.fitters.plugins.loader import load
 from qsim.readers.maps import read_map, split_attribute
 from qsim.readers.text import existing_file
 from qsim.records.dataset import RegionMap
+from qsim.records.seed import Seed
 from qsim.records.truth import Target, Truth
 from qsim.simulate.custom import CustomSource, UserFunction
 from qsim.simulate.equations import Equations
 from qsim.simulate.maps import MOST_REGIONS, voronoi_map
 from qsim.simulate.resampling import Resampling, resampling_scheme, squeezed
 from qsim.simulate.scope import Definition, Scope
-from qsim.simulate.source import Source
+from qsim.simulate.source import Sizes, Source
 from qsim.simulate.truth import Declaration, KnownTruth
 from qsim.study.equations import fill_population, read_definitions, read_error_root, read_responses
 from qsim.study.schema import EquationsSpec, GeneratorSpec, ResamplingSpec, ScenarioSpec, SimulatedSpec
@@ -114,6 +115,7 @@ def _equations(draft: Draft, spec: EquationsSpec) -> World:
     source = Equations(
         scope.population, responses, draft.groups, read_error_root(point, spec, scope, len(names))
     )
+    source.draw(Seed.of("trial"), 1, Sizes(200, 1))  # an error law can overflow where the equations do not
     return World(source, KnownTruth(source, _declaration(draft, spec, scope, source)))
 
 

@@ -248,6 +248,8 @@ def _explain(schema: type[BaseModel], fault: Mapping[str, Any]) -> str:
     wanted = fault["msg"][0].lower() + fault["msg"][1:]
     if fault["type"] in ("model_type", "dict_type"):
         wanted = "expected keys with values"
+    if fault["type"] == "list_type":
+        wanted = "expected a list, written [a, b] or with '- ' before each entry"
     found = "nothing" if fault["input"] is None else f"{fault['input']!r:.60}"
     return f"{subject}{wanted.partition(', unable to')[0]}; found {found}"
 

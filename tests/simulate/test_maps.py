@@ -17,6 +17,10 @@ def test_generated_cells_tile_the_square_and_touch_their_neighbours():
     assert cells.edges.tolist() == touching
 
 
+def test_a_large_map_still_tiles_the_square():
+    assert abs(sum(shapely.Polygon(rings[0]).area for rings in voronoi_map(1000).outlines) - 1) < 1e-9
+
+
 def test_written_maps_read_back(tmp_path):
     cells = voronoi_map(30)
     (tmp_path / "a.gra").write_text(graph_text(cells))
