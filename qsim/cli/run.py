@@ -22,7 +22,7 @@ def run(
     """Run a study, or what is missing of it."""
     from qsim.runner import local
     from qsim.runner.progress import say
-    from qsim.runner.session import StoppedError
+    from qsim.runner.signals import StoppedError
     from qsim.runner.status import describe_faults
 
     stale = flags.stale_policy(discard_stale, keep_stale)
@@ -34,8 +34,10 @@ def run(
     except (StoppedError, KeyboardInterrupt) as stop:
         say(str(stop) or "interrupted")
         raise typer.Exit(128 + getattr(stop, "signal", 2)) from None
+    if shard and not results.is_compact:  # other shards are at work, and the last to end sums up
+        return
     counts = results.counts()
-    if counts.ok and not (shard and counts.pending):  # a thousand shards need not each summarise the study
+    if counts.ok and not (shard and counts.pending):
         from qsim.report.summary import overview
 
         print(overview(results.folder))

@@ -74,7 +74,9 @@ class Design:
 
     def _strands(self, scenario: Scenario) -> list[Strand]:
         batches = self.study.batches(scenario)
-        scenario_id = self._add(self.scenarios, scenario.name, {**scenario.values, **scenario.axes}, scenario.definition)
+        scenario_id = self._add(
+            self.scenarios, scenario.name, {**scenario.values, **scenario.axes}, scenario.definition
+        )
         return [
             Strand(scenario, scenario_id, batch, self._cells(scenario_id, batch), self._timeouts[batch.label])
             for batch in batches

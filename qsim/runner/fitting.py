@@ -100,7 +100,11 @@ class _Attempt:
 
     def _fit(self, cells: Sequence[int]) -> None:
         batch = self.strand.batch
-        cell_of = {id(batch.cells[cell].setting): cell for cell in cells}
+        cell_of = {
+            (id(batch.cells[cell].setting.options), response, tau): cell
+            for cell in cells
+            for response, tau in batch.cells[cell].levels.items()
+        }
         partial: dict[int, dict[str, tuple[Row, Scores | None]]] = defaultdict(dict)
         shared = new_batch()
         results = batch.method.fit(self.problem, [batch.cells[cell].setting for cell in cells])
@@ -109,7 +113,7 @@ class _Attempt:
                 result = next(results, None)
             if result is None:
                 return
-            cell = cell_of[id(result.setting)]
+            cell = cell_of[id(result.setting.options), result.response, result.setting.tau]
             row = blank_rows(self.strand, cell, shared)[result.response] | {"seconds": spent.seconds}
             with self.meter.charge("scoring"):
                 partial[cell][result.response] = self._score(result, row)

@@ -120,14 +120,15 @@ def _describe(key: str, before: Any, after: Any) -> str:
     if key.startswith(("contents.", "metrics.")) and before and after:  # digests, which would say nothing
         return f"the content of its {key.partition('.')[2]} has changed"
     key = key.removeprefix("options.")
-    return f"{key} was {'unset' if before is None else repr(before)}, is now {'unset' if after is None else repr(after)}"
+    old, new = ("unset" if value is None else repr(value) for value in (before, after))
+    return f"{key} was {old}, is now {new}"
 
 
 def find_edits(stored: Manifest, new: Manifest, fits: Mapping[str, int]) -> list[Edit]:
     by_entry: dict[str, int] = defaultdict(int)
     for name, count in fits.items():
-        for entry in stored.cells[name][:2]:
-            by_entry[entry] += count
+        for entry_id in stored.cells[name][:2]:
+            by_entry[entry_id] += count
     sides = (
         ("scenario", stored.scenarios, new.scenarios, _union(stored.scenario_axes, new.scenario_axes)),
         ("method", stored.methods, new.methods, _union(stored.method_axes, new.method_axes)),
@@ -176,7 +177,7 @@ def _differences(first: Entry, second: Entry) -> dict[str, tuple[Any, Any]]:
 
 
 def _flat(definition: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in definition.items():
         if isinstance(value, Mapping) and value:
             flat |= _flat(value, f"{prefix}{key}.")

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from qsim.errors import InputError
 from qsim.records.seed import fingerprint
 from qsim.runner.design import Design
 from qsim.runner.growth import StalePolicy, adopt, check_folder
 from qsim.runner.progress import say
 from qsim.runner.schedule import Schedule, Shard, deal
-from qsim.runner.session import StoppedError, choose_jobs, claim, execute
+from qsim.runner.session import Sibling, choose_jobs, claim, execute
+from qsim.runner.signals import StoppedError
 from qsim.storage import Results, read
 from qsim.storage.compaction import compact
 from qsim.storage.presence import present
@@ -48,29 +48,24 @@ def run(
     whole = load_study(config, replications=replications)
     study = whole.select(only)
     folder = results_folder(whole, out)
-    with claim(folder, study=fingerprint(whole.config), only=_picked(study), shard=part) as name:
+    scope = {"study": fingerprint(whole.config), "only": _picked(study)}
+    sibling = Sibling(fingerprint(scope, part.total)[:8], part.number) if part else None
+    with claim(folder, sibling, **scope, shard=part) as name:
         adopt(whole, folder, stale, name)
-        schedule = _schedule(study, read(folder), retry_failed, part)
-        if schedule.fits:
-            stopped_by = execute(schedule, folder, name, jobs, progress)
-        else:
-            stopped_by = None
-            if progress:
-                say(f"nothing to run: {folder} has these fits already")
+        schedule = _schedule(study, Results(folder, sibling.ignores if sibling else None), retry_failed, part)
+        if progress and not schedule.fits:
+            say(f"nothing to run: {folder} has these fits already")
+        stopped_by = execute(schedule, folder, name, jobs, progress) if schedule.fits else None
     if not present(folder):  # else the last run to end does it
         compact(folder)
+    if stopped_by == signal.SIGINT:
+        raise KeyboardInterrupt(StoppedError(stopped_by))
     if stopped_by:
-        raise (
-            KeyboardInterrupt(StoppedError(stopped_by))
-            if stopped_by == signal.SIGINT
-            else StoppedError(stopped_by)
-        )
+        raise StoppedError(stopped_by)
     return read(folder)
 
 
 def results_folder(study: Study, out: str | Path | None) -> Path:
-    if out is None and (Path(study.name).name != study.name or study.name == ".."):
-        raise InputError(f"the name '{study.name}' cannot be a folder in results/; choose one with --out")
     folder = Path("results", study.name) if out is None else Path(out).expanduser()
     check_folder(folder)
     return folder

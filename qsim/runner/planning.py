@@ -33,7 +33,7 @@ def describe_plan(
     study = whole.select(only)
     folder = results_folder(whole, out)
     results = read(folder) if is_study(folder) else None
-    design = Design(study, results and results.manifest)
+    design = Design(study, results.manifest if results else None)
     schedule = Schedule.of(design, results)
     planned = np.array([len(strand.cells) for strand in design.strands]) * len(study.replications)
     lines = [_headline(study, int(planned.sum()))]
@@ -78,7 +78,7 @@ def _table(design: Design, planned: np.ndarray, seconds: np.ndarray | None = Non
     members = defaultdict(list)
     for index, strand in enumerate(design.strands):
         members[strand.scenario.name, strand.batch.label].append(index)
-    rows = [("scenario", "method", "fits", "" if seconds is None else "CPU time")]
+    rows: list[tuple[str, ...]] = [("scenario", "method", "fits", "" if seconds is None else "CPU time")]
     for names, indices in members.items():
         time = "" if seconds is None else duration(seconds[indices].sum())
         rows.append((*names, f"{planned[indices].sum():,}", time))

@@ -23,6 +23,7 @@ from qsim.runner.design import Design
 from qsim.runner.fitting import Bench
 from qsim.runner.rows import Row, fault_rows
 from qsim.runner.schedule import Task
+from qsim.runner.signals import handling
 from qsim.runner.worker import Clock, Fatal, Fitted, Idle, Truth, kill_tree, serve
 
 _ONE_THREAD = dict.fromkeys(
@@ -51,7 +52,8 @@ class _Slot:
     def __init__(self, arguments: tuple[Any, ...]) -> None:
         self.connection, theirs = Pipe()
         self.process = LokyProcess(target=serve, args=(theirs, *arguments), env=_ONE_THREAD)
-        self.process.start()
+        with handling([signal.SIGINT], signal.SIG_IGN):  # inherited, so Ctrl-C cannot break its imports
+            self.process.start()
         theirs.close()
         self.task: Task | None = None
         self.unfitted: list[int] = []
@@ -148,13 +150,13 @@ class Pool:
 
     def _assign(self, slot: _Slot) -> None:
         if not self._has_waiting(1):
-            return self._dismiss(slot)
+            self._dismiss(slot)
+            return
         slot.task = task = self._urgent.popleft()
         slot.unfitted, slot.unreported = list(task.cells), list(task.cells)
         self._wind(slot, False)
         with suppress(OSError):  # if it has just died, the next tick finds out
             slot.connection.send(task)
-        return None
 
     def _wind(self, slot: _Slot, is_running: bool) -> None:
         """Set the deadline for the next result. A batch may take as long as all its open fits together."""

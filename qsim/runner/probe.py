@@ -18,12 +18,13 @@ from qsim.runner.schedule import Task
 MOST_PROBES = 48
 _PILOT_SECONDS = 30.0  # shared among the probes; each also finishes the fit that it has begun
 _MOST_PROBE_SECONDS = 4.0
+_MOMENT_SECONDS = 0.3
 _MOST_REPLICATIONS = 6
 _GOLDEN_RATIO = 0.618034
 
 
 def parts(strand: Strand) -> list[list[int]]:
-    """A strand's cells in groups of like cost: those that can share SIMD lanes, or else differ in tau alone."""
+    """A strand's cells in groups of like cost: they can share SIMD lanes, or differ in tau alone."""
     groups: dict[Hashable, list[int]] = defaultdict(list)
     for position, cell in enumerate(strand.batch.cells):
         options = cell.setting.options
@@ -95,7 +96,10 @@ class ProbeBench(Bench):
         budget, start = _probe_seconds(self.design), self._clock()
         self.sample(strand, _MOST_REPLICATIONS + 1)  # the scenario's first data set pays for its set-up
         trials: list[dict[str, Any]] = []
-        while not trials or (self._clock() - start < budget / 2 and len(trials) < _MOST_REPLICATIONS):
+        tenth = len(self.design.study.replications) / 10  # a pilot must stay short beside a small study too
+        while len(trials) < _MOST_REPLICATIONS:
+            if trials and self._clock() - start > (budget / 2 if len(trials) < tenth else _MOMENT_SECONDS):
+                break
             trials.append(
                 self._trial(strand, _scattered(cells, turn + len(trials)), len(trials) + 1, budget, begin)
             )
@@ -110,7 +114,8 @@ class ProbeBench(Bench):
         start = self._clock()
         sample = self.sample(strand, replication)
         generation, start = self._clock() - start, self._clock()
-        scoring, sizes, message = [], [], None
+        scoring: list[float] = []
+        sizes, message = [], None
         fits = sum(len(strand.batch.cells[cell].levels) for cell in cells)
         timing = Timing(fits, budget, lambda: self._clock() - start - sum(scoring))
         problem, scorer = (

@@ -1,4 +1,4 @@
-"""A progress bar on a terminal or in a notebook, and a line now and then in a log."""
+"""A progress bar on a terminal, a changing line in a notebook, and a line now and then in a log."""
 
 import sys
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _LOG_SECONDS = 60.0
+_REDRAW_SECONDS = 0.5
 
 
 def duration(seconds: float) -> str:
@@ -48,6 +49,12 @@ class _Tally:
             self.logged = time.monotonic()
             say(str(self))
 
+    def advance_and_overwrite(self, fits: int, faults: int) -> None:
+        self.advance(fits, faults)
+        if time.monotonic() > self.logged + _REDRAW_SECONDS:
+            self.logged = time.monotonic()
+            print(f"\r{self!s:<80}", end="", file=sys.stderr, flush=True)
+
 
 @contextmanager
 def showing_progress(total: int, is_shown: bool) -> Iterator[Callable[[int, int], None]]:
@@ -56,7 +63,10 @@ def showing_progress(total: int, is_shown: bool) -> Iterator[Callable[[int, int]
     if not is_shown:
         yield tally.advance
         return
-    if sys.stderr.isatty() or "ipykernel" in sys.modules:
+    if "ipykernel" in sys.modules:
+        yield tally.advance_and_overwrite
+        print(f"\r{'':<80}\r", end="", file=sys.stderr)
+    elif sys.stderr.isatty():
         with _bar(tally):
             yield tally.advance
     else:

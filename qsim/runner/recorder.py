@@ -1,5 +1,6 @@
 """Write the workers' rows to the run's journal."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from qsim.runner.schedule import Task
 from qsim.storage.journal import JournalWriter
 
 _GAP_SECONDS = 0.05  # fits that follow each other faster than this share a record
+_BATCH_SECONDS = 0.5  # and so do those of one batch, which come in a burst; small records are slow to read
 _DOUBT_SECONDS = 0.5
 
 
@@ -27,7 +29,7 @@ class Recorder:
         self._advance = advance  # told how many fits have ended, and how many of them badly
         self._ready: list[Row] = []
         self._doubtful: deque[tuple[float, list[Row]]] = deque()
-        self._written = 0.0
+        self._written, self._due = 0.0, math.inf
 
     def add_fits(self, task: Task, rows: dict[int, list[Row]]) -> None:
         names = self._strands[task.strand].cells
@@ -39,6 +41,8 @@ class Recorder:
                 self._doubtful.append((time.monotonic() + _DOUBT_SECONDS, of_cell))
             else:
                 self._ready += of_cell
+                due = self._written + _GAP_SECONDS if task.singly else time.monotonic() + _BATCH_SECONDS
+                self._due = min(self._due, due)
             self._advance(1, is_fault)
 
     def add_truth(self, task: Task, curves: dict[str, list[Any]]) -> None:
@@ -48,7 +52,8 @@ class Recorder:
         now = time.monotonic()
         while self._doubtful and self._doubtful[0][0] <= now:
             self._ready += self._doubtful.popleft()[1]
-        if now >= self._written + _GAP_SECONDS:
+            self._due = min(self._due, self._written + _GAP_SECONDS)
+        if now >= self._due:
             self.flush()
 
     def settle(self, should_stop: Callable[[], bool]) -> None:
@@ -58,7 +63,7 @@ class Recorder:
             self.tick()
 
     def flush(self) -> None:
-        rows, self._ready = self._ready, []
+        rows, self._ready, self._due = self._ready, [], math.inf
         if rows:
             self._journal.add_fits(rows)
             self._written = time.monotonic()

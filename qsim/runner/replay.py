@@ -18,7 +18,7 @@ from qsim.study.selection import Only
 
 
 def replay(folder: Path, only: Only | None = None, debug: bool = False) -> bool:
-    """Print the outcome of the fit that `only` picks, or of the first failed one among several. Store nothing."""
+    """Run the fit that `only` picks, or the first failed one among several, and say if it went well."""
     results = read(folder)
     manifest = results.manifest
     study = load_study(manifest.config, folder=Path(manifest.config_folder), only=only)

@@ -2,38 +2,38 @@
 
 import os
 import random
-import signal
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from qsim.errors import InputError, QsimError
+from qsim.errors import InputError, QsimError, listing
 from qsim.runner.progress import count, say, showing_progress
 from qsim.runner.recorder import Recorder
 from qsim.runner.schedule import Schedule
+from qsim.runner.signals import catching_stops
 from qsim.storage.files import WriteError
 from qsim.storage.journal import JournalWriter
 from qsim.storage.manifest import Manifest
 from qsim.storage.presence import SILENCE_SECONDS, marked, new_name, present
-from qsim.storage.provenance import describe_run, now, save_run
+from qsim.storage.provenance import describe_run, gathered_runs, now, save_run
 
 MOST_JOBS = 4_096
-_STOP_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)
-]
 _ATTEMPTS = 3
 
 
-class StoppedError(QsimError):
-    """A signal ended the run early. All that was finished is stored."""
+class Sibling(NamedTuple):
+    """One of several processes that share out the same work. It need not read the others' journals."""
 
-    def __init__(self, number: int) -> None:
-        name = signal.Signals(number).name
-        super().__init__(f"stopped by {name}. Finished fits are stored; the same command goes on from here")
-        self.signal = number
+    family: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"-{self.family}_{self.number}"
+
+    def ignores(self, journal: str) -> bool:
+        return f"-{self.family}_" in journal and f"{self}." not in journal
 
 
 def choose_jobs(jobs: int | None) -> int:
@@ -50,10 +50,10 @@ def choose_jobs(jobs: int | None) -> int:
 
 
 @contextmanager
-def claim(folder: Path, **scope: Any) -> Iterator[str]:
+def claim(folder: Path, sibling: Sibling | None = None, **scope: Any) -> Iterator[str]:
     """Announce a run and give its name, or refuse if another one is at work on the same fits."""
     for _ in range(_ATTEMPTS):
-        with marked(folder, name := new_name(), scope=scope):
+        with marked(folder, name := f"{new_name()}{sibling or ''}", scope=scope):
             others = (marker for other, marker in present(folder).items() if other != name)
             rival = next((marker for marker in others if _overlap(scope, marker["scope"])), None)
             if rival is None:
@@ -62,8 +62,8 @@ def claim(folder: Path, **scope: Any) -> Iterator[str]:
         time.sleep(random.uniform(0, 0.2))  # two that started together have both stepped back
     assert rival is not None
     raise QsimError(
-        f"another run is at work in {folder} (process {rival['pid']} on {rival['host']}). Wait for it, or use "
-        f"another --out. A run that was killed on another host counts as gone after {SILENCE_SECONDS} s"
+        f"another run is at work in {folder} (process {rival['pid']} on {rival['host']}). Wait for it, "
+        f"or use another --out. A run killed on another host counts as gone after {SILENCE_SECONDS} s"
     )
 
 
@@ -90,10 +90,10 @@ def execute(schedule: Schedule, folder: Path, run: str, jobs: int | None, is_sho
     save_run(folder, record)
     if is_shown:
         say(f"running {count(fits, 'fit')} on {count(jobs, 'worker')} into {folder}")
-        for note in dict.fromkeys(note for scenario in schedule.design.study.scenarios for note in scenario.notes):
+        for note in _remarks(schedule, folder, str(record["qsim"])):
             say(note)
     journal, started = JournalWriter(folder, run, Manifest.load(folder)), time.monotonic()
-    with _catching_signals() as caught, showing_progress(fits, is_shown) as advance:
+    with catching_stops() as caught, showing_progress(fits, is_shown) as advance:
         recorder = Recorder(schedule.design, journal, advance)
         pool = Pool(schedule.design, schedule.tasks(), recorder)
         try:
@@ -110,17 +110,8 @@ def execute(schedule: Schedule, folder: Path, run: str, jobs: int | None, is_sho
     return caught[0] if caught else None
 
 
-@contextmanager
-def _catching_signals() -> Iterator[list[int]]:
-    """Note the signals that ask for a stop, so that the run can end between two records."""
-    caught: list[int] = []
-    before = {}
-    if threading.current_thread() is threading.main_thread():
-        for number in _STOP_SIGNALS:
-            if signal.getsignal(number) is not signal.SIG_IGN or number.name != "SIGHUP":  # respects nohup
-                before[number] = signal.signal(number, lambda number, _: caught.append(number))
-    try:
-        yield caught
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+def _remarks(schedule: Schedule, folder: Path, version: str) -> list[str]:
+    notes = [note for scenario in schedule.design.study.scenarios for note in scenario.notes]
+    if others := {record["qsim"] for record in gathered_runs(folder)} - {version}:
+        notes.append(f"{folder} has fits from qsim {listing(sorted(others))}, and this is {version}")
+    return list(dict.fromkeys(notes))

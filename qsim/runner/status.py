@@ -35,7 +35,7 @@ def describe_status(folder: Path) -> str:
 
 def _by_method(results: Results, outcomes: np.ndarray, planned: np.ndarray) -> list[str]:
     labels = np.array(results.manifest.cell_keys["method"].to_pylist())
-    rows = [("method", *_HEADINGS)]
+    rows: list[tuple[str, ...]] = [("method", *_HEADINGS)]
     for label in dict.fromkeys(labels[planned].tolist()):
         rows.append((label, *(f"{number:,}" for number in Counts.of(outcomes[planned & (labels == label)]))))
     return aligned(rows)

@@ -12,16 +12,13 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from qsim.errors import QsimError
 from qsim.fitters.plugins.loader import EditedError
 from qsim.runner.design import Design
 from qsim.runner.fitting import Bench, explain
 from qsim.runner.meter import Meter, peak_bytes
 from qsim.runner.rows import Row
 from qsim.runner.schedule import Task
-
-# These reach a whole process group, but what to do about them is for the supervisor to decide.
-GROUP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGUSR1") if hasattr(signal, name)]
+from qsim.runner.signals import named
 
 
 class Clock(NamedTuple):
@@ -53,7 +50,8 @@ class Fatal(NamedTuple):
 def serve(
     connection: Connection, supervisor: int, study: bytes, fingerprint: str, bench: type[Bench]
 ) -> None:
-    for number in GROUP_SIGNALS:
+    # These reach a whole process group, but what to do about them is for the supervisor to decide.
+    for number in named("SIGINT", "SIGUSR1"):
         signal.signal(number, lambda *_: None)
     threading.Thread(target=_die_with, args=(supervisor,), daemon=True).start()
     code = 0
@@ -99,7 +97,7 @@ class _Server:
             self._loaded.add(strand.batch.label)
         if task.with_truth:
             # A fault in the scenario shows, with its message, in the fits that follow.
-            with self._meter.charge("generation"), suppress(QsimError):
+            with self._meter.charge("generation"), suppress(Exception):
                 self._connection.send(Truth(design.study.curves(strand.scenario)))
         self._bench.perform(task, lambda cell, rows: self._connection.send(Fitted(cell, rows)), self._begin)
 

@@ -6,7 +6,7 @@ all the tables or in none.
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import FileIO
@@ -23,6 +23,8 @@ JOURNALS = "journals"
 NESTED = ("effects", "estimates")
 BATCH = ".batch"  # the column that marks fits which shared their CPU time
 _SYNC_SECONDS = 5.0
+
+Ignores = Callable[[str], bool]  # of a journal's file name
 
 
 class JournalWriter:
@@ -130,9 +132,11 @@ def journal_files(folder: Path) -> list[Path]:
     return sorted((folder / JOURNALS).glob("[!.]*.arrows"))
 
 
-def find_journals(folder: Path) -> list[Journal]:
+def find_journals(folder: Path, ignores: Ignores | None = None) -> list[Journal]:
     found = []
     for path in journal_files(folder):
+        if ignores and ignores(path.name):
+            continue
         with pa.OSFile(str(path)) as file, _until_torn():
             size = file.size()
             found.append(Journal(path, size, pa.ipc.open_stream(file.get_stream(0, size)).schema))

@@ -67,7 +67,7 @@ class Manifest:
     @cached_property
     def cell_keys(self) -> pa.Table:
         """The key columns of each cell."""
-        columns = {}
+        columns: dict[str, pa.ChunkedArray] = {}
         methods = _keys(self.methods, "method", self.method_axes)
         for keys, name in ((self.scenario_keys, "scenario_id"), (methods, "method_id")):
             position = {entry: index for index, entry in enumerate(keys[name].to_pylist())}

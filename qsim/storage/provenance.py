@@ -41,14 +41,17 @@ def save_run(folder: Path, record: dict[str, Any]) -> None:
     write_json(folder / JOURNALS / f"{record['run']}.json", record)
 
 
+def gathered_runs(folder: Path) -> list[dict[str, Any]]:
+    return read_json(folder / PROVENANCE) if (folder / PROVENANCE).exists() else []
+
+
 def read_provenance(folder: Path) -> list[dict[str, Any]]:
     """Every run's record, oldest first."""
     loose = []
     for file in (folder / JOURNALS).glob("[!.]*.json"):
         with suppress(FileNotFoundError):  # gathered meanwhile
             loose.append(read_json(file))
-    gathered = read_json(folder / PROVENANCE) if (folder / PROVENANCE).exists() else []
-    records = {record["run"]: record for record in (*gathered, *loose)}
+    records = {record["run"]: record for record in (*gathered_runs(folder), *loose)}
     return [records[run] for run in sorted(records)]
 
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from qsim.errors import QsimError
 from qsim.storage.columns import STATUSES
+from qsim.storage.journal import Ignores
 from qsim.storage.manifest import Manifest
 from qsim.storage.provenance import read_provenance
 from qsim.storage.snapshot import Snapshot, key_columns
@@ -49,9 +50,9 @@ class Results:
     columns and rows as Arrow.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, ignores: Ignores | None = None) -> None:
         self.folder = folder
-        self._snapshot = _take_snapshot(folder)
+        self._snapshot = _take_snapshot(folder, ignores)
 
     def __repr__(self) -> str:
         counts = self.counts()
@@ -176,10 +177,10 @@ class _MovedError(QsimError):
         super().__init__(f"{folder} was compacted while it was being read; read it again")
 
 
-def _take_snapshot(folder: Path) -> Snapshot:
+def _take_snapshot(folder: Path, ignores: Ignores | None = None) -> Snapshot:
     for _ in range(_ATTEMPTS):
         try:
-            return Snapshot(folder)
+            return Snapshot(folder, ignores)
         except FileNotFoundError:
             continue
     raise _MovedError(folder)

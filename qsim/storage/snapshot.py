@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +17,14 @@ import pyarrow.parquet as pq
 
 from qsim.errors import InputError, QsimError, unknown
 from qsim.storage.columns import OUTCOME, ROW_KEYS, TABLES, aside, merge_types, named_type
-from qsim.storage.journal import BATCH, NESTED, Journal, find_journals
+from qsim.storage.journal import BATCH, NESTED, Ignores, Journal, find_journals
 from qsim.storage.manifest import Manifest
 
 _CHUNK_BYTES = 4 << 20
 _CHUNK_ROWS = {"fits": 16_384, "effects": 65_536, "estimates": 8_192, "truth": 8_192}
+_MOST_PARTS = 128  # a few columns of a record keep all of it in memory, which its size does not show
 _FIT = ("cell", "replication")
+_SCAN = np.dtype([("code", np.int64), ("batch", np.int64), ("seconds", float), ("starts_record", bool)])
 
 
 def table_file(folder: Path, table: str) -> Path:
@@ -38,10 +40,10 @@ class _Index(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, ignores: Ignores | None = None) -> None:
         # Rows move from journals to tables, and the manifest knows of a row before it exists. Looking in
         # that order misses nothing, and fails with FileNotFoundError if a journal goes meanwhile.
-        self.journals = find_journals(folder)
+        self.journals = find_journals(folder, ignores)
         files = {table: table_file(folder, table) for table in TABLES}
         self._tables = {table: _open(file) for table, file in files.items() if file.exists()}
         self.manifest = Manifest.load(folder)
@@ -135,7 +137,8 @@ class Snapshot:
         else:
             names = [*_FIT, "tau", "response", table]
         start = 0
-        for rows in gather(map(pa.table, journal.records(names)), _CHUNK_BYTES):
+        for records in _groups(journal.records(names), _CHUNK_BYTES):
+            rows = pa.Table.from_batches(records).combine_chunks()
             span = slice(start, start := start + len(rows))
             if "seconds" in rows.column_names:
                 place = rows.column_names.index("seconds")
@@ -146,29 +149,32 @@ class Snapshot:
     @cached_property
     def _index(self) -> _Index:
         journals = self._journals("fits")
-        if not journals:
+        scans = [self._scan(journal) for journal in journals]
+        if not any(len(scan) for scan in scans):
             return _Index(np.empty(0, np.int64), {}, {})
-        names = [*_FIT, "seconds", BATCH]
-        schema = pa.schema([journals[0].schema.field(name) for name in names])
-        parts, lengths, counts = [schema.empty_table()], [], []
-        for journal in journals:
-            before = len(lengths)
-            for record in journal.records(names):
-                lengths.append(len(record))
-                parts.append(pa.table(record.copy_to(pa.default_cpu_memory_manager())))  # frees the record
-            counts.append(sum(lengths[before:]))
-        rows = pa.concat_tables(parts)
-        record = np.repeat(np.arange(len(lengths)), np.array(lengths, dtype=int))
-        fits, fit = np.unique(self._codes(rows), return_inverse=True)
+        rows = np.concatenate(scans)
+        record = np.cumsum(rows["starts_record"])
+        fits, fit = np.unique(rows["code"], return_inverse=True)
         last = np.zeros(len(fits), dtype=int)
         np.maximum.at(last, fit, record)
-        batch = np.unique(rows[BATCH].to_numpy(), return_inverse=True)[1]
-        seconds = (np.bincount(batch, rows["seconds"].to_numpy()) / np.bincount(batch))[batch]
-        paths, ends = [journal.path for journal in journals], np.cumsum(counts)[:-1]
-        by_journal = (
-            dict(zip(paths, np.split(row, ends), strict=True)) for row in (record == last[fit], seconds)
-        )
-        return _Index(fits, *by_journal)
+        batch = np.unique(rows["batch"], return_inverse=True)[1]
+        seconds = (np.bincount(batch, rows["seconds"]) / np.bincount(batch))[batch]
+
+        def by_journal(values: np.ndarray) -> dict[Path, np.ndarray]:
+            parts = np.split(values, np.cumsum([len(scan) for scan in scans])[:-1])
+            return {journal.path: part for journal, part in zip(journals, parts, strict=True)}
+
+        return _Index(fits, by_journal(record == last[fit]), by_journal(seconds))
+
+    def _scan(self, journal: Journal) -> np.ndarray:
+        parts = [np.empty(0, _SCAN)]
+        for records in _groups(journal.records([*_FIT, "seconds", BATCH]), _CHUNK_BYTES):
+            rows = pa.Table.from_batches(records)
+            part = np.zeros(len(rows), _SCAN)
+            part["code"], part["batch"], part["seconds"] = self._codes(rows), rows[BATCH], rows["seconds"]
+            part["starts_record"][np.cumsum([0, *map(len, records[:-1])])] = True
+            parts.append(part)
+        return np.concatenate(parts)
 
     def _truth(self) -> pa.Table:
         """The true curves, each scenario and tau from its last source."""
@@ -209,15 +215,19 @@ def key_columns(manifest: Manifest) -> list[str]:
 
 def gather(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
     """Join small tables into ones of about `size` bytes."""
-    waiting, filled = [], 0
-    for table in tables:
-        waiting.append(table)
-        filled += table.get_total_buffer_size()
-        if filled >= size or len(waiting) >= 256:
-            yield pa.concat_tables(waiting).combine_chunks()
-            waiting, filled = [], 0
-    if waiting:
-        yield pa.concat_tables(waiting).combine_chunks()
+    return (pa.concat_tables(group).combine_chunks() for group in _groups(tables, size))
+
+
+def _groups(parts: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    group, filled = [], 0
+    for part in parts:
+        group.append(part)
+        filled += part.get_total_buffer_size()
+        if filled >= size or len(group) >= _MOST_PARTS:
+            yield group
+            group, filled = [], 0
+    if group:
+        yield group
 
 
 def _unnest(rows: pa.Table, table: str, needed: set[str]) -> pa.Table:

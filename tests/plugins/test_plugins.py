@@ -25,7 +25,9 @@ X = RANDOM.uniform(-2, 2, 400)
 REGION = RANDOM.choice(list("abcdef"), 400)
 Y = 3 * X + RANDOM.normal(size=400)
 CHAIN = RegionMap(tuple("abcdefg"), np.array([[first, first + 1] for first in range(6)]))
-DATA = Dataset(Covariates({"x 1": X, "region": REGION}), Y[:, None], ("y",), np.arange(400), {"region": CHAIN})
+DATA = Dataset(
+    Covariates({"x 1": X, "region": REGION}), Y[:, None], ("y",), np.arange(400), {"region": CHAIN}
+)
 NEW = Covariates({"x 1": np.array([-1.0, 1.0]), "region": np.array(["g", "b"])})
 
 
@@ -108,16 +110,18 @@ def test_a_bad_reference_is_refused(write, name, code, message):
 
 
 def test_the_digest_follows_all_code_that_the_function_can_reach(write):
-    main = "from helper_of_mine import far\nLIMIT = 1\ndef near(): return LIMIT\ndef fit(): return near() + far()\n"
-    write("def far(): return 1", "helper_of_mine.py")
+    main = "from helper import far\nLIMIT = 1\ndef near(): return LIMIT\ndef fit(): return near() + far()\n"
+    write("def far(): return 1", "helper.py")
 
     def digest(code):
         return load("mine.py:fit", write(code)).digest
 
     first = digest(main)
     assert digest(f'"""About."""\nimport os\n{main}def other(): return os  # remark\n') == first
-    edited = {digest(main.replace(*edit)) for edit in [("= 1", "= 2"), ("return LIMIT", "return 0"), ("+", "-")]}
-    write("def far(): return 2", "helper_of_mine.py")
+    edited = {
+        digest(main.replace(*edit)) for edit in [("= 1", "= 2"), ("return LIMIT", "return 0"), ("+", "-")]
+    }
+    write("def far(): return 2", "helper.py")
     assert len({first, *edited, digest(main)}) == 5
 
 
@@ -163,7 +167,12 @@ def test_a_command_exchanges_csv_files(write):
 
 @pytest.mark.parametrize(
     ("run", "message"),
-    [(None, "needs one line"), ("no-such-program x", "not a program"), ("sh missing.sh", "no file"), ("sh 'a", "cannot split")],
+    [
+        (None, "needs one line"),
+        ("no-such-program x", "not a program"),
+        ("sh missing.sh", "no file"),
+        ("sh 'a", "cannot split"),
+    ],
 )
 def test_a_command_that_cannot_start_is_refused(tmp_path, run, message):
     with pytest.raises(InputError, match=message):
@@ -180,5 +189,7 @@ def test_the_scikit_learn_example_finds_the_quantile():
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R with qgam")
 @pytest.mark.parametrize("terms", ["s(`x 1`) + mrf(region)", "`x 1` + re(region)"])
 def test_the_qgam_example_finds_the_quantile(terms):
-    estimate, sd, *_ = fit("command", EXAMPLES, formula=f"y ~ {terms}", run="Rscript qgam.R").model.predict(NEW)
+    estimate, sd, *_ = fit("command", EXAMPLES, formula=f"y ~ {terms}", run="Rscript qgam.R").model.predict(
+        NEW
+    )
     assert (np.abs(estimate - [-3 + 1.28, 3 + 1.28]) < 3 * sd).all() and (sd < 0.4).all()

@@ -70,8 +70,13 @@ class Lab:
     def assert_same_rows(first, second):
         """Compare the Parquet tables of two folders as pandas reads them, timings aside."""
         for table, own in (("fits", []), ("effects", ["effect"]), ("estimates", ["covariate"])):
-            frames = (pd.read_parquet(folder / table).drop(columns="seconds", errors="ignore") for folder in (first, second))
-            ordered = [frame.sort_values(["cell", "replication", *own], ignore_index=True) for frame in frames]
+            frames = (
+                pd.read_parquet(folder / table).drop(columns="seconds", errors="ignore")
+                for folder in (first, second)
+            )
+            ordered = [
+                frame.sort_values(["cell", "replication", *own], ignore_index=True) for frame in frames
+            ]
             pd.testing.assert_frame_equal(*ordered, check_exact=True)
         pd.testing.assert_frame_equal(qsim.read(first).truth, qsim.read(second).truth)
 

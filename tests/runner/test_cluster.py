@@ -37,9 +37,9 @@ def command(lab, *words):
     return output
 
 
-def test_an_array_gives_the_rows_of_a_local_run_from_any_path(lab):
-    name = "a b'c\"d $(touch hacked) `touch hacked` #e %j"
-    lab.write({"n": [20, 30]}, name=name, replications=5)
+@pytest.mark.parametrize("name", ["a b'c\"d $(touch hacked) `touch hacked` #e %j", "back\\slash 5%"])
+def test_an_array_gives_the_rows_of_a_local_run_from_any_path(lab, name):
+    lab.write({"n": [20, 30]}, name=name.replace("\\", ""), replications=5)
     out = lab.folder / name
     command(lab, "slurm", lab.config, "--out", out, "--tasks", 5, "--submit")
     lab.wait_for(is_idle)

@@ -43,7 +43,11 @@ def test_a_fault_costs_its_own_fit_alone_and_can_be_replayed_and_retried(lab, ca
     }
     messages = results.fits.query("tau == 0.5").set_index("kind")["message"]
     assert messages["raise"].startswith("ZeroDivisionError: as asked (methods.py, line")
-    assert "limit of 2 s" in messages["hang"] and "code 3" in messages["exit"] and "signal 11" in messages["segfault"]
+    assert (
+        "limit of 2 s" in messages["hang"]
+        and "code 3" in messages["exit"]
+        and "signal 11" in messages["segfault"]
+    )
     assert has_ended(int((lab.folder / "child.pid").read_text()))
 
     status = describe_status(lab.out)
@@ -78,7 +82,12 @@ def test_fits_that_are_scored_together_survive_a_crash_among_them(lab):
 def test_finished_fits_survive_each_signal_and_the_rerun_equals_an_undisturbed_run(lab):
     lab.write(methods=SLOW, replications=12)
     # To the whole group, as from a terminal or scancel; to the supervisor alone, as from Slurm's warning.
-    for number, send in ((signal.SIGINT, os.killpg), (signal.SIGTERM, os.killpg), (signal.SIGUSR1, os.kill), (signal.SIGKILL, os.kill)):
+    for number, send in (
+        (signal.SIGINT, os.killpg),
+        (signal.SIGTERM, os.killpg),
+        (signal.SIGUSR1, os.kill),
+        (signal.SIGKILL, os.kill),
+    ):
         target, process = lab.calls() + 4, lab.start_run("--jobs", 1)
         lab.wait_for(lambda target=target: lab.calls() >= target)
         family = psutil.Process(process.pid).children()
@@ -110,7 +119,9 @@ def test_a_worker_killed_from_outside_is_no_crash_of_its_fit(lab):
 
 def test_a_full_disk_gives_a_message_and_corrupts_nothing(lab):
     lab.write(methods=[{"name": "methods.py:constant", "pause": 0.02}], replications=15)
-    process = lab.start_run("--jobs", 1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000)))
+    process = lab.start_run(
+        "--jobs", 1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+    )
     _, errors = process.communicate()
     assert process.returncode == 1 and "cannot write" in errors and "Traceback" not in errors
     assert 0 < qsim.read(lab.out).counts().ok < 45
@@ -120,7 +131,10 @@ def test_a_full_disk_gives_a_message_and_corrupts_nothing(lab):
 
 
 def test_a_second_run_on_one_folder_is_refused(lab):
-    with claim(lab.out, study="another", only={}, shard=None), pytest.raises(QsimError, match="another run is at work"):
+    with (
+        claim(lab.out, study="another", only={}, shard=None),
+        pytest.raises(QsimError, match="another run is at work"),
+    ):
         lab.run()
     assert lab.calls() == 0
 
@@ -130,13 +144,16 @@ def test_runs_that_start_together_count_nothing_twice(lab):
     lab.write(methods=SLOW, replications=20)
     rivals = [lab.start_run("--jobs", 1) for _ in range(4)]
     errors = [rival.communicate()[1] for rival in rivals]
-    assert all(rival.returncode == 0 or "another run is at work" in text for rival, text in zip(rivals, errors, strict=True))
+    assert all(
+        rival.returncode == 0 or "another run is at work" in text
+        for rival, text in zip(rivals, errors, strict=True)
+    )
     assert len(pd.read_parquet(lab.out / "fits")) == lab.calls() == 60
 
 
 @pytest.mark.slow
 def test_fifty_kills_at_random_moments_change_no_row(lab):
-    """Each run has a little more to do, so that kills also fall on the manifest's update and the compaction."""
+    """Each run has a little more to do, so kills also fall on the manifest's update and the compaction."""
     lab.write(methods=[{"name": "methods.py:constant", "pause": 0.01}])
     start = time.monotonic()
     assert lab.start("run", lab.config, "--out", "timed", "--jobs", 1, "--replications", 10).wait() == 0

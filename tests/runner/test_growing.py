@@ -47,7 +47,10 @@ def test_edits_are_named_and_nothing_is_deleted_unasked(lab):
     after = lab.run(stale="discard").fits
     assert lab.calls() == 18 + 9
     assert len(pd.read_parquet(lab.out / "fits")) == 18
-    assert after.query("method == 'other'")["seconds"].tolist() == before.query("method == 'other'")["seconds"].tolist()
+    assert (
+        after.query("method == 'other'")["seconds"].tolist()
+        == before.query("method == 'other'")["seconds"].tolist()
+    )
     bias = [fits.query("method == 'constant'")["bias"].to_numpy() for fits in (before, after)]
     assert bias[1] - bias[0] == pytest.approx(1)
 
@@ -56,7 +59,10 @@ def test_edits_are_named_and_nothing_is_deleted_unasked(lab):
     adopt(load_study(lab.config), lab.out)
     results = qsim.read(lab.out)
     assert results.counts() == (6, 0, 0, 0, 0, 6)
-    assert results.fits.groupby(["n", "method", "shift"]).size().to_dict() == {(30, "constant", 1): 9, (30, "other", 0): 9}
+    assert results.fits.groupby(["n", "method", "shift"]).size().to_dict() == {
+        (30, "constant", 1): 9,
+        (30, "other", 0): 9,
+    }
 
 
 def test_an_edited_plug_in_never_mixes_rows_unasked(lab):

@@ -23,7 +23,10 @@ def test_jobs_shards_and_a_lone_replication_give_the_same_rows(lab):
     expected = whole[whole["replication"] == 7].reset_index(drop=True)
     pd.testing.assert_frame_equal(alone.drop(columns="seconds"), expected.drop(columns="seconds"))
 
-    shards = [lab.start("run", lab.config, "--out", "parts", "--jobs", number, "--shard", f"{number}/2") for number in (1, 2)]
+    shards = [
+        lab.start("run", lab.config, "--out", "parts", "--jobs", number, "--shard", f"{number}/2")
+        for number in (1, 2)
+    ]
     assert [shard.wait() for shard in shards] == [0, 0]
     lab.assert_same_rows(lab.out, lab.folder / "parts")
     assert lab.calls() == 2 * len(whole)
@@ -31,7 +34,11 @@ def test_jobs_shards_and_a_lone_replication_give_the_same_rows(lab):
 
 def test_a_finished_run_is_a_few_files_and_a_rerun_does_nothing(lab):
     lab.run()
-    files = {str(file.relative_to(lab.out)): file.stat().st_mtime_ns for file in lab.out.rglob("*") if file.is_file()}
+    files = {
+        str(file.relative_to(lab.out)): file.stat().st_mtime_ns
+        for file in lab.out.rglob("*")
+        if file.is_file()
+    }
     assert sorted(files) == [
         "effects/part-0.parquet",
         "estimates/part-0.parquet",
@@ -115,15 +122,16 @@ def test_a_folder_of_other_results_is_left_alone(lab):
 
 
 def test_shards_may_count_from_zero_or_one():
-    assert {Shard.parse(f"{number}/3") for number in (0, 1, 2)} == {Shard.parse((number, 3)) for number in (1, 2, 3)}
+    assert {Shard.parse(f"{number}/3") for number in (0, 1, 2)} == {
+        Shard.parse((number, 3)) for number in (1, 2, 3)
+    }
 
 
-def test_balanced_shards_differ_by_less_than_one_small_task():
-    costs = np.repeat([[100.0], [7.0], [1.0], [0.0]], 50, axis=1)
-    owners = balance(costs, 12)
-    assert (owners[3] == -1).all()
-    assert np.ptp(np.bincount(owners[:3].ravel(), costs[:3].ravel())) <= 100
-    assert np.ptp(np.bincount(balance(costs[1:3], 12).ravel(), costs[1:3].ravel())) <= 1
+def test_short_tasks_even_out_the_shards_of_long_ones():
+    costs = np.repeat([[1.0], [0.0], [7.0]], 50, axis=1)
+    owners = balance(costs, 8)
+    assert (owners[1] == -1).all()
+    assert np.bincount(owners[::2].ravel(), costs[::2].ravel()).tolist() == [50] * 8
 
 
 def test_a_slurm_job_uses_only_the_cores_it_was_given(monkeypatch):

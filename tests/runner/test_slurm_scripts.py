@@ -74,8 +74,20 @@ def test_the_script_and_its_submission(lab, slurm):
     submission = lab.out / "slurm/001"
     lines = (submission / "array.sbatch").read_text().splitlines()
     options = {line.removeprefix("#SBATCH ") for line in lines if line.startswith("#SBATCH")}
-    assert options >= {"--array=1-2%1", "--time=12:00:00", "--partition=long", '--account="my lab"', "--mem=2G"}
-    assert options >= {"--qos=long", '-C "a|b"', "--cpus-per-task=1", "--open-mode=append", "--signal=B:USR1@10"}
+    assert options >= {
+        "--array=1-2%1",
+        "--time=12:00:00",
+        "--partition=long",
+        '--account="my lab"',
+        "--mem=2G",
+    }
+    assert options >= {
+        "--qos=long",
+        '-C "a|b"',
+        "--cpus-per-task=1",
+        "--open-mode=append",
+        "--signal=B:USR1@10",
+    }
     assert f"--chdir={submission}" in options and lines[-1].startswith("exec ")
     assert (submission / "logs").is_dir()
     assert (slurm / "submitted").read_text().splitlines() == [
@@ -92,7 +104,9 @@ def test_what_is_queued_is_shown_and_not_submitted_again(lab, slurm):
         f"42|N/A|PENDING|Dependency|{submission}\n7|2|RUNNING|None|/elsewhere/slurm/001\n"
     )
     assert "Slurm array 41: 1 pending (Resources), 1 running" in describe_status(lab.out)
-    assert "6 fits already in the queue.\n6 fits in 2 tasks" in prepare(lab.config, lab.out, {"tasks": 3}, replications=4)
+    assert "6 fits already in the queue.\n6 fits in 2 tasks" in prepare(
+        lab.config, lab.out, {"tasks": 3}, replications=4
+    )
     assert (Plan.load(lab.out / "slurm/002").owners > 0).tolist() == [[False, True, False, True]]
 
 
@@ -115,7 +129,14 @@ def test_without_tasks_the_array_is_sized_from_a_pilot(lab):
 
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [(90, "01:30:00"), ("1:30", "00:02:00"), ("12:00:00", "12:00:00"), ("2-12", "2-12:00:00"), ("1-0:30", "1-00:30:00"), ("48:00:00", "2-00:00:00")],
+    [
+        (90, "01:30:00"),
+        ("1:30", "00:02:00"),
+        ("12:00:00", "12:00:00"),
+        ("2-12", "2-12:00:00"),
+        ("1-0:30", "1-00:30:00"),
+        ("48:00:00", "2-00:00:00"),
+    ],
 )
 def test_times_mean_what_they_mean_to_sbatch(text, expected):
     assert format_time(parse_time(text)) == expected

@@ -106,9 +106,7 @@ class _Command:
                     f"{shlex.join(self.words)} wrote no predictions.csv into the folder it was given"
                 )
             files = (folder / f"{table}.csv" for table in ("predictions", "selection", "diagnostics"))
-            return {
-                file.stem: pd.read_csv(file) for file in files if file.exists()
-            }
+            return {file.stem: pd.read_csv(file) for file in files if file.exists()}
 
     def _run(self, exchange: Path) -> None:
         for script, code in self.scripts.items():

@@ -100,8 +100,8 @@ def _fit(
         model = refitting(problem, known, lambda new: as_estimate(call(new), new.rows))
     else:
         raise PluginError(
-            f"the method returned {type(answer).__name__}; it must return a function of new rows or an object "
-            "with .predict, or else take the argument x_new and return its predictions"
+            f"the method returned {type(answer).__name__}; it must return a function of new rows or an "
+            "object with .predict, or else take the argument x_new and return its predictions"
         )
     selections = as_selections(problem.formula, part("selected"), part("inclusion"))
     return Fit(setting, problem.response, model, selections, dict(part("diagnostics") or {}))

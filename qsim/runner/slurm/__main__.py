@@ -8,23 +8,25 @@ from qsim.errors import QsimError
 from qsim.runner.design import Design
 from qsim.runner.progress import say
 from qsim.runner.schedule import Schedule
-from qsim.runner.session import StoppedError, claim, execute
+from qsim.runner.session import Sibling, claim, execute
+from qsim.runner.signals import StoppedError
 from qsim.runner.slurm.frozen import Plan
 from qsim.runner.status import describe_status
-from qsim.storage import read
+from qsim.storage import Results, read
 from qsim.storage.compaction import compact
 from qsim.storage.presence import present
 from qsim.study import load_study
 
 
 def task(submission: Path, index: int) -> None:
-    """Do one array task's share. It comes from the frozen plan, never from Slurm's idea of the array's size."""
+    """Do one array task's share, as the frozen plan gives it. Slurm's idea of the array's size can differ."""
     folder, plan = submission.parents[1], Plan.load(submission)
     if not 1 <= index <= plan.owners.max():
         raise QsimError(f"this array has tasks 1 to {plan.owners.max()}, not {index}")
     study = load_study(plan.config, folder=Path(plan.config_folder), only=plan.only, check=False)
-    with claim(folder, slurm=True) as name:
-        results = read(folder)
+    sibling = Sibling(f"array{submission.name}", index)
+    with claim(folder, sibling, slurm=True) as name:
+        results = Results(folder, sibling.ignores)
         design = Design(study, results.manifest)
         if design.fingerprint != plan.design:
             raise QsimError("a plug-in or data file was edited after submission; run `qsim slurm` again")

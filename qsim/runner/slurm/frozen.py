@@ -27,7 +27,7 @@ class Plan:
     @classmethod
     def of(cls, design: Design, retry_failed: bool, owners: np.ndarray) -> "Plan":
         study = design.study
-        source = study.config, str(study.folder.absolute()), list(study.only or ())
+        source = dict(study.config), str(study.folder.absolute()), list(study.only or ())
         return cls(
             *source, design.fingerprint, _strand_names(design), list(study.replications), retry_failed, owners
         )

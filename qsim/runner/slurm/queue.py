@@ -35,7 +35,7 @@ def submit(script: Path, *options: str) -> str:
 
 
 def queued(folder: Path) -> list[Job]:
-    """The jobs that wait or run. They are known by their working folder, so it does not matter who sent them."""
+    """The jobs that wait or run. Their working folder tells them, so those sent by hand count too."""
     home = folder.resolve() / SLURM
     if not (home.is_dir() and shutil.which("squeue")):
         return []

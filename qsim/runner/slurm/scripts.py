@@ -17,7 +17,7 @@ def array_script(name: str, submission: Path, tasks: int, settings: Settings) ->
         "job-name": _job_name(name),
         "array": f"1-{tasks}{limit}",
         "cpus-per-task": str(settings.cpus),
-        "output": f"{LOGS}/task-%a.log",
+        "output": _log(submission, "task-%a.log"),
         "signal": f"B:USR1@{_WARNING_SECONDS}",
     }
     remark = "# With exec the time-limit warning reaches qsim, which stores its fits and stops."
@@ -30,7 +30,7 @@ def collect_script(name: str, submission: Path, settings: Settings) -> str:
     options = {
         "job-name": f"{_job_name(name)}-collect",
         "cpus-per-task": "1",
-        "output": f"{LOGS}/collect.log",
+        "output": _log(submission, "collect.log"),
     }
     remark = "# Moves the tasks' journals into the Parquet tables, and says what is still missing."
     return _script(submission, options, settings, [remark, _call("collect", submission)])
@@ -59,6 +59,12 @@ def _script(submission: Path, own: dict[str, str], settings: Settings, body: lis
         *body,
     ]
     return "\n".join(lines) + "\n"
+
+
+def _log(submission: Path, pattern: str) -> str:
+    """Slurm expands % in the whole path, unless it has a backslash; then all tasks share one log."""
+    folder = str(submission / LOGS)
+    return (folder.replace("\\", "\\\\") if "\\" in folder else folder.replace("%", "%%")) + f"/{pattern}"
 
 
 def _call(action: str, submission: Path) -> str:

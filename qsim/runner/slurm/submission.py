@@ -44,7 +44,7 @@ def prepare(
     retry_failed: bool = False,
     stale: StalePolicy = "refuse",
 ) -> str:
-    """Write, and perhaps submit, an array for the fits that are neither stored nor queued. Say what was done."""
+    """Write, and perhaps submit, an array for the fits that are neither stored nor queued."""
     whole = load_study(config, replications=replications)
     study = whole.select(only)
     settings = read_settings(study, flags)
