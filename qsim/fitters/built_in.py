@@ -5,4 +5,6 @@ BUILT_IN = {
     "lasso": "qsim.fitters.mcmc.options:LASSO",
     "boosting": "qsim.fitters.boosting.options:BOOSTING",
     "linear": "qsim.fitters.linear.options:LINEAR",
+    "beta-boosting": "qsim.fitters.boosting.options:BETA_BOOSTING",
+    "ls-boosting": "qsim.fitters.boosting.options:LEAST_SQUARES_BOOSTING",
 }

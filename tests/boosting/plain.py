@@ -3,8 +3,10 @@
 import numpy as np
 from scipy.optimize import brentq
 
+from qsim.records.dataset import RegionMap
 from qsim.terms.field import Field
 from qsim.terms.linear import Linear
+from tests.reference import problem_of
 
 
 def plain_learners(design, covariates, weights, df=1.0, map_df=None, dummy_intercept=False):
@@ -56,3 +58,27 @@ def fast_path(family, folds, updates):
     paths.advance(np.array([updates]), chosen)
     learners = folds.learners
     return [learners[update % len(learners)].names[index] for update, index in enumerate(chosen)], paths
+
+
+def mixed_problem(seed, rows):
+    """Every kind of learner, on a map with two parts, a part without data, an island and an empty region."""
+    random = np.random.default_rng(seed)
+    edges = [(index, index + 1) for index in range(19)] + [(0, 12), (3, 17), (20, 21), (21, 22), (24, 25)]
+    columns = {
+        "x": random.normal(size=rows),
+        "z": random.exponential(size=rows),
+        "w": random.uniform(size=rows),
+        "dummy": random.integers(2, size=rows).astype(float),
+        "kind": random.choice(list("abcde"), rows),
+        "region": random.integers(1, 24, rows).astype(float),
+    }
+    signal = (
+        np.sin(2 * columns["x"])
+        + 2 * np.cos(1.5 * columns["z"]) * np.cos(6 * columns["w"])
+        + columns["dummy"]
+    )
+    signal += np.cos(columns["region"] / 3) + (columns["kind"] == "b") * (1 + columns["x"])
+    columns["y"] = signal + 0.5 * random.normal(size=rows)
+    region_map = RegionMap(tuple(map(str, range(26))), np.array(edges))
+    formula = "y ~ s(x) + s(z, knots=7) + te(z, w, knots=5) + dummy + kind + re(kind, by=x) + mrf(region)"
+    return problem_of(columns, formula, {"region": region_map})

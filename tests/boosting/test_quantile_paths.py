@@ -7,10 +7,9 @@ from qsim.fitters.boosting.learners import Learners, LearnerSettings
 from qsim.fitters.boosting.options import BOOSTING
 from qsim.fitters.boosting.quantile import QuantileFamily
 from qsim.fitters.boosting.training import Folds, Training
-from qsim.records.dataset import RegionMap
 from qsim.records.fit import Setting
-from tests.boosting.plain import fast_path, plain_learners, plain_quantile_path
-from tests.reference import DATA, expected, problem_of, reference_problem
+from tests.boosting.plain import fast_path, mixed_problem, plain_learners, plain_quantile_path
+from tests.reference import DATA, expected, reference_problem
 
 PAPER = BOOSTING.resolve({"preset": "paper"})
 
@@ -47,30 +46,6 @@ def test_out_of_bag_loss_is_that_of_mboost(rows):
     paths = family.start(Folds.of([learners], weights, weights == 0))
     losses = paths.advance(np.arange(0, mboost["mstop"] + 1, 100))
     np.testing.assert_allclose(losses, mboost["out_of_bag_mean_loss_every_100"], rtol=0, atol=1e-7)
-
-
-def mixed_problem(seed, rows):
-    """Every kind of learner, on a map with two parts, a part without data, an island and an empty region."""
-    random = np.random.default_rng(seed)
-    edges = [(index, index + 1) for index in range(19)] + [(0, 12), (3, 17), (20, 21), (21, 22), (24, 25)]
-    columns = {
-        "x": random.normal(size=rows),
-        "z": random.exponential(size=rows),
-        "w": random.uniform(size=rows),
-        "dummy": random.integers(2, size=rows).astype(float),
-        "kind": random.choice(list("abcde"), rows),
-        "region": random.integers(1, 24, rows).astype(float),
-    }
-    signal = (
-        np.sin(2 * columns["x"])
-        + 2 * np.cos(1.5 * columns["z"]) * np.cos(6 * columns["w"])
-        + columns["dummy"]
-    )
-    signal += np.cos(columns["region"] / 3) + (columns["kind"] == "b") * (1 + columns["x"])
-    columns["y"] = signal + 0.5 * random.normal(size=rows)
-    region_map = RegionMap(tuple(map(str, range(26))), np.array(edges))
-    formula = "y ~ s(x) + s(z, knots=7) + te(z, w, knots=5) + dummy + kind + re(kind, by=x) + mrf(region)"
-    return problem_of(columns, formula, {"region": region_map})
 
 
 @pytest.mark.parametrize(

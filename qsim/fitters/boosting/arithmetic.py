@@ -13,7 +13,7 @@ from typing import NamedTuple
 from qsim.numerics.jit import inline, kernel, step
 from qsim.numerics.lane_arrays import Buffer
 from qsim.numerics.lanes import WIDTH, double, largest, maximum, total
-from qsim.numerics.runs import RUN, add_multiple, add_run, bits, dot, dot_run, load, lowest_bit, store
+from qsim.numerics.runs import RUN, add_multiple, add_run, bits, clear, dot, dot_run, load, lowest_bit, store
 
 LINE, BLOCK, LEVELS = range(3)
 
@@ -28,6 +28,7 @@ class Learner(NamedTuple):
     extent: float  # no fitted value exceeds this times the largest coefficient
     first: Buffer  # the column at which each run begins, or each row's level
     values: Buffer
+    buckets: Buffer  # a block's room to add up the runs that begin at each column; zero between uses
 
 
 class Smoother(NamedTuple):
@@ -93,12 +94,17 @@ def _find_sums(learner: Learner, rows: Buffer, amounts: Buffer, sums: Buffer) ->
             row = rows[position]
             sums[first[row]] += amounts[position] * values[row]
     else:
+        # Adding overlapping runs straight to the sums would stall the processor's store forwarding.
         for _ in range(learner.runs):
             for position in range(len(rows)):
                 row = rows[position]
-                add_run(sums, first[row], amounts[position], values, RUN * row)
+                add_run(learner.buckets, RUN * first[row], amounts[position], values, RUN * row)
             count = len(learner.first) // learner.runs
             first, values = first[count:], values[RUN * count :]
+        for phase in range(RUN):
+            for column in range(phase, len(sums) - RUN + 1, RUN):
+                add_run(sums, column, 1.0, learner.buckets, RUN * column)
+        clear(learner.buckets)
 
 
 @inline

@@ -1,8 +1,9 @@
 """The one boosting driver: tune the number of iterations, fit, and deselect. A family supplies the paths."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,21 +12,32 @@ from qsim.fitters.boosting.learners import INTERCEPT
 from qsim.fitters.boosting.options import PathOptions
 from qsim.fitters.boosting.training import Folds, Training
 from qsim.fitters.boosting.tuning import Curve, StoppingRule, tune
-from qsim.records.fit import Selection
+from qsim.numerics.lane_arrays import indices_of, numbers_of, records_of
+from qsim.records.fit import Fit, Model, Selection, Setting
 from qsim.terms.design import Design
 
 _UPDATES_PER_CALL = 20_000  # between calls, Python can answer Ctrl-C
 
 
-class Paths(Protocol):
-    """One path for each fold. An iteration updates each predictor in turn."""
+class KernelPaths(ABC):
+    """One path for each fold, and the kernel that advances them. An iteration updates each predictor in turn."""
+
+    def __init__(self, kernel: Callable[..., None], paths: Sequence[Any], workspace: Any) -> None:
+        self._kernel, self._done = kernel, 0
+        self._records = records_of(paths), records_of([workspace])
 
     def advance(self, stops: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
         """Go on until the count of updates reaches each stop, and return the (folds, stops) losses there.
 
-        For a single fold, `chosen` receives the position of each new update's learner.
+        For a single fold, the uint32 array `chosen` receives the position of each new update's learner.
         """
+        losses = np.empty((len(self._records[0]), len(stops)))
+        record = indices_of([] if chosen is None else chosen)
+        self._kernel(*self._records, self._done, numbers_of(stops, np.int64), numbers_of(losses), record)
+        self._done = int(stops[-1])
+        return losses
 
+    @abstractmethod
     def coefficients(self) -> list[np.ndarray]:
         """Those of the first fold, for each predictor's design."""
 
@@ -40,7 +52,7 @@ class Family(Protocol):
     @property
     def stopping(self) -> StoppingRule: ...
 
-    def start(self, folds: Folds) -> Paths: ...
+    def start(self, folds: Folds) -> KernelPaths: ...
 
 
 class Trace(NamedTuple):
@@ -61,6 +73,11 @@ class Boosted:
     diagnostics: dict[str, float | int | bool]
     notes: list[str] = field(default_factory=list)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def as_fit(self, setting: Setting, response: str, model: Model) -> Fit:
+        return Fit(
+            setting, response, model, self.selections, self.diagnostics, tuple(self.notes), self.arrays
+        )
 
 
 def boost(

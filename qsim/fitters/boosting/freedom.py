@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 from scipy.optimize import brentq
 
-_NEGLIGIBLE = 1e-10  # an eigenvalue this far below the largest is rounding error
+_NEGLIGIBLE = 1e-13  # an eigenvalue this far below the largest is rounding error
 _NODES = 12
 _WINDOW = 0.5  # the half-width, in log lambda, of one interpolation
 _TRUSTED = 0.4  # derivatives are poor at the window's ends

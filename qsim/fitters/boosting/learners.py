@@ -68,8 +68,9 @@ class Learners:
         """Zeros, with a place for each coefficient of each learner."""
         return numbers_of(zeros(self.size + self.overhang).values[: self.size])
 
-    def design_coefficients(self, vector: np.ndarray) -> np.ndarray:
+    def design_coefficients(self, vector: np.ndarray, offset: float) -> np.ndarray:
         coefficients = np.zeros(self.design.size)
+        coefficients[0] = offset
         for plan, learner in zip(self._plans, self._placed, strict=True):
             coefficients[plan.columns] += vector[learner.start :][: len(plan.columns)]
         return coefficients
@@ -120,13 +121,13 @@ def _plan(term: Term, columns: np.ndarray, covariates: Covariates, settings: Lea
 
 
 def _line(values: np.ndarray) -> Learner:
-    return Learner(LINE, 0, 1, 0, float(np.abs(values).max()), indices_of([]), padded(values))
+    return Learner(LINE, 0, 1, 0, float(np.abs(values).max()), indices_of([]), padded(values), zeros(0))
 
 
 def _levels(basis: sparse.csr_array, order: np.ndarray) -> Learner:
     size, extent = padded_length(basis.shape[1]), float(np.abs(basis.data).max())
     return Learner(
-        LEVELS, 0, size, 0, extent, indices_of(np.argsort(order)[basis.indices]), padded(basis.data)
+        LEVELS, 0, size, 0, extent, indices_of(np.argsort(order)[basis.indices]), padded(basis.data), zeros(0)
     )
 
 
@@ -137,4 +138,13 @@ def _block(basis: sparse.csr_array) -> Learner:
     first = basis.indices.reshape(rows, -1, RUN)[:, :, 0]
     extent = float(np.abs(values).sum(axis=(1, 2)).max())
     by_run = padded(values.transpose(1, 0, 2).ravel())
-    return Learner(BLOCK, 0, padded_length(size), first.shape[1], extent, indices_of(first.T), by_run)
+    return Learner(
+        BLOCK,
+        0,
+        padded_length(size),
+        first.shape[1],
+        extent,
+        indices_of(first.T),
+        by_run,
+        zeros(RUN * padded_length(size)),
+    )

@@ -6,9 +6,11 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, field_validator
 
 from qsim.fitters.contract import Method, Options
+from qsim.syntax.formula import Effect, parse_effects
 
 MOST_ITERATIONS = 100_000_000
 USUAL_DESELECTION = 0.01
+CONSTANT = "constant"
 
 
 class PathOptions(Options):
@@ -73,4 +75,63 @@ BOOSTING = Method(
     "Componentwise gradient boosting of the check loss, stopped on bootstrap folds",
     BoostingOptions,
     "qsim.fitters.boosting.quantile:fit",
+)
+
+
+class BetaOptions(PathOptions):
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper": {"prefer_empty": False, "stabilisation": "none", "start": "one-pass"}
+    }
+
+    precision: str | None = None
+    """The terms of the log precision, such as `s(x1) + x2`, or `constant`; the mean's terms if not given."""
+    stabilisation: Literal["information", "none", "mad", "l2"] = "information"
+    """What each step is divided by: the Fisher information, nothing, or the gradient's MAD or root mean square."""
+    start: Literal["likelihood", "one-pass"] = "likelihood"
+    """The constants that the path starts from: those of greatest likelihood, or gamboostLSS's step towards them."""
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _check_precision(cls, value: Any) -> Any:
+        if value == 1 or str(value).lower() == CONSTANT:
+            return CONSTANT
+        if isinstance(value, str):
+            value = value.strip().removeprefix("~")
+            parse_effects(value)
+        return value
+
+    @field_validator("stabilisation", mode="before")
+    @classmethod
+    def _fold_case(cls, value: Any) -> Any:
+        return str(value).lower()
+
+    def precision_effects(self, of_mean: tuple[Effect, ...] = ()) -> tuple[Effect, ...]:
+        if self.precision is None:
+            return of_mean
+        return () if self.precision == CONSTANT else parse_effects(self.precision)
+
+    @property
+    def further_effects(self) -> tuple[Effect, ...]:
+        """Effects that the options name, whose columns must be read with those of the formula."""
+        return self.precision_effects()
+
+
+class LeastSquaresOptions(PathOptions):
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": {"prefer_empty": False}}
+
+    transform: Literal["raw", "arcsine", "logit"] = "raw"
+    """What is fitted: y itself, the arcsine of its root, or its logit."""
+
+
+BETA_BOOSTING = Method(
+    "beta-boosting",
+    "Boosted beta regression of a share, with effects on its mean and on its precision",
+    BetaOptions,
+    "qsim.fitters.boosting.shares:fit_beta",
+)
+LEAST_SQUARES_BOOSTING = Method(
+    "ls-boosting",
+    "Boosted least squares of a response or a transformed share, with normal errors",
+    LeastSquaresOptions,
+    "qsim.fitters.boosting.shares:fit_least_squares",
 )

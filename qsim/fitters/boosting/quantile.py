@@ -7,7 +7,7 @@ import numpy as np
 
 from qsim.families.quantile import spread, weighted_quantile
 from qsim.fitters.boosting import sign_path
-from qsim.fitters.boosting.driver import boost
+from qsim.fitters.boosting.driver import KernelPaths, boost
 from qsim.fitters.boosting.flips import empty_flips, empty_gradient, empty_influences
 from qsim.fitters.boosting.learners import Learners
 from qsim.fitters.boosting.options import BoostingOptions
@@ -15,7 +15,7 @@ from qsim.fitters.boosting.sign_path import MEMO_BITS, Memo, Near, SignPath, Wor
 from qsim.fitters.boosting.training import Folds, Training
 from qsim.fitters.boosting.tuning import StoppingRule
 from qsim.fitters.contract import Problem
-from qsim.numerics.lane_arrays import indices_of, numbers_of, records_of
+from qsim.numerics.lane_arrays import Buffer, numbers_of
 from qsim.numerics.runs import padded, zeros
 from qsim.records.fit import Fit, Setting
 
@@ -39,15 +39,7 @@ def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit]:
         family = QuantileFamily.of(training.response, training.weights, setting.tau, setting.options)
         boosted = boost(family, [design], training, setting.options)
         problem.progress(done / len(settings))
-        yield Fit(
-            setting,
-            problem.response,
-            boosted.trace.models[0],
-            boosted.selections,
-            boosted.diagnostics,
-            tuple(boosted.notes),
-            boosted.arrays,
-        )
+        yield boosted.as_fit(setting, problem.response, boosted.trace.models[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,15 +69,14 @@ class QuantileFamily:
         return QuantilePaths(self, folds)
 
 
-class QuantilePaths:
+class QuantilePaths(KernelPaths):
     def __init__(self, family: QuantileFamily, folds: Folds) -> None:
-        self._family, self._learners, self._done = family, folds.learners[0], 0
+        self._family, self._learners = family, folds.learners[0]
         if "influences" not in folds.derived:
             folds.derived["influences"] = [empty_influences(self._learners) for _ in folds.weights]
         self._offsets = [weighted_quantile(family.response, row, family.start_level) for row in folds.weights]
         self._paths = [self._path(folds, fold) for fold in range(len(folds.weights))]
-        self._records = records_of(self._paths)
-        self._workspace = records_of([_workspace(self._learners)])
+        super().__init__(sign_path.advance, self._paths, _workspace(self._learners))
 
     def _path(self, folds: Folds, fold: int) -> SignPath:
         return SignPath(
@@ -102,29 +93,19 @@ class QuantilePaths:
         )
 
     def advance(self, stops: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
-        losses = np.empty((len(self._paths), len(stops)))
-        record = indices_of([] if chosen is None else chosen)
-        sign_path.advance(
-            self._records,
-            self._workspace,
-            self._done,
-            numbers_of(stops, np.int64),
-            numbers_of(losses),
-            record,
-        )
-        self._done = int(stops[-1])
-        return losses * self._family.scale
+        return super().advance(stops, chosen) * self._family.scale
 
     def coefficients(self) -> list[np.ndarray]:
-        coefficients = self._learners.design_coefficients(self._paths[0].coefficients.values)
-        coefficients[0] += self._offsets[0]
+        coefficients = self._learners.design_coefficients(
+            self._paths[0].coefficients.values, self._offsets[0]
+        )
         coefficients *= self._family.scale
         coefficients[0] += self._family.centre
         return [coefficients]
 
 
 def _workspace(learners: Learners) -> Workspace:
-    def integers(count: int, dtype: type = np.int64) -> sign_path.Buffer:
+    def integers(count: int, dtype: type = np.int64) -> Buffer:
         return numbers_of(np.zeros(count), dtype)
 
     rows, slots = learners.rows, 2**MEMO_BITS

@@ -33,10 +33,12 @@ def block_smoothers(products: np.ndarray, root: np.ndarray, df: float | None) ->
     """For a stack of Z'WZ. With `df` None the block has no penalty."""
     size, rank = root.shape
     eigenvalues, vectors = np.linalg.eigh(root.T @ products[:, :size, :size] @ root)
-    eigenvalues = freedom.without_noise(eigenvalues)
-    penalty = 0.0 if df is None else freedom.penalty_from_eigenvalues(eigenvalues, df)[:, None]
-    once, twice = (np.where(eigenvalues > 0, eigenvalues + times * penalty, 1.0) for times in (1, 2))
-    directions = (root @ vectors) * (eigenvalues > 0)[:, None]
+    eigenvalues, clear = eigenvalues.clip(0), freedom.without_noise(eigenvalues)
+    if df is None:
+        penalty = np.where(clear > 0, 0.0, 1.0)  # for directions that the rows do not determine
+    else:
+        penalty = freedom.penalty_from_eigenvalues(clear, df)[:, None]
+    once, twice, directions = eigenvalues + penalty, eigenvalues + 2 * penalty, root @ vectors
 
     # The kernel takes these vectors in pairs, so an odd count gets a row of zeros.
     whiten = np.zeros((len(products), size + size % 2, padded_length(size)))

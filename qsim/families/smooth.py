@@ -1,0 +1,96 @@
+"""Differentiable losses as a boosting kernel sees them, WIDTH rows at a time.
+
+A family is a NamedTuple of buffers over rows. Its `predictors` holds one parameter's link values after another.
+"""
+
+from typing import Any, NamedTuple
+
+from qsim.families.beta import LARGEST_LOG_PRECISION, LARGEST_LOGIT
+from qsim.numerics.elementary import exp
+from qsim.numerics.gamma import digamma, log_gamma
+from qsim.numerics.jit import implements, inline
+from qsim.numerics.lane_arrays import Buffer
+from qsim.numerics.lanes import WIDTH, Lanes, maximum, minimum
+from qsim.numerics.runs import load, store
+
+
+def write_losses(family: Any, losses: Buffer) -> None:
+    """The loss of each row."""
+    raise NotImplementedError
+
+
+def write_gradient(family: Any, parameter: int, gradient: Buffer, information: Buffer) -> None:
+    """Minus the derivative of each row's loss by one link value, and about its expected second derivative."""
+    raise NotImplementedError
+
+
+class SquaredError(NamedTuple):
+    predictors: Buffer
+    y: Buffer
+
+
+@implements(write_losses, SquaredError)
+def _squared_losses(family: SquaredError, losses: Buffer) -> None:
+    for row in range(len(losses)):
+        losses[row] = (family.y[row] - family.predictors[row]) ** 2
+
+
+@implements(write_gradient, SquaredError)
+def _squared_gradient(family: SquaredError, parameter: int, gradient: Buffer, information: Buffer) -> None:
+    """That of half the loss, as is usual: the residual."""
+    for row in range(len(gradient)):
+        gradient[row], information[row] = family.y[row] - family.predictors[row], 1.0
+
+
+class BetaLikelihood(NamedTuple):
+    predictors: Buffer  # the logit of the mean, then the log of the precision
+    log_y: Buffer
+    log_rest: Buffer  # log(1 - y)
+
+
+@inline
+def _bounded_exp(link: Lanes, limit: float) -> Lanes:
+    return exp(minimum(maximum(link, -limit), limit))
+
+
+@inline
+def _beta_parameters(family: BetaLikelihood, start: int) -> tuple[Lanes, Lanes, Lanes]:
+    """The mean, one minus it, and the precision."""
+    odds = _bounded_exp(load(family.predictors, start), LARGEST_LOGIT)
+    rest = 1 / (1 + odds)
+    return (
+        odds * rest,
+        rest,
+        _bounded_exp(load(family.predictors, len(family.log_y) + start), LARGEST_LOG_PRECISION),
+    )
+
+
+@implements(write_losses, BetaLikelihood)
+def _beta_losses(family: BetaLikelihood, losses: Buffer) -> None:
+    for start in range(0, len(losses), WIDTH):
+        mean, rest, precision = _beta_parameters(family, start)
+        first, second = mean * precision, rest * precision
+        powers = (first - 1) * load(family.log_y, start) + (second - 1) * load(family.log_rest, start)
+        store(losses, start, log_gamma(first) + log_gamma(second) - log_gamma(precision) - powers)
+
+
+@inline
+def _trigamma_excess(x: Lanes) -> Lanes:
+    """`x^2 trigamma(x) - x`, to within 4%, which is enough for the length of a step."""
+    return 0.5 + 1 / (2 + 6 * x)
+
+
+@implements(write_gradient, BetaLikelihood)
+def _beta_gradient(family: BetaLikelihood, parameter: int, gradient: Buffer, information: Buffer) -> None:
+    for start in range(0, len(gradient), WIDTH):
+        mean, rest, precision = _beta_parameters(family, start)
+        first, second = mean * precision, rest * precision
+        first_gap = load(family.log_y, start) - digamma(first)
+        second_gap = load(family.log_rest, start) - digamma(second)
+        first_excess, second_excess = _trigamma_excess(first), _trigamma_excess(second)
+        if parameter == 0:
+            store(gradient, start, first * rest * (first_gap - second_gap))
+            store(information, start, first * rest + rest * rest * first_excess + mean * mean * second_excess)
+        else:
+            store(gradient, start, first * first_gap + second * second_gap + precision * digamma(precision))
+            store(information, start, first_excess + second_excess - _trigamma_excess(precision))

@@ -1,0 +1,228 @@
+"""Boosting paths for differentiable losses, whose gradient changes in every row at every step.
+
+The root of a learner's score is a seminorm of the gradient, and at most its weighted length. So when the
+gradient moves by some distance, no root grows by more than that. Each learner has a ceiling that rises by
+this distance, and only one whose ceiling is the highest is scored again. The winner is that of a full scan.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsim.families.smooth import write_gradient, write_losses
+from qsim.fitters.boosting.arithmetic import (
+    LINE,
+    accumulate,
+    add_fit,
+    find_state,
+    first_largest,
+    fit_of,
+    part_of,
+    score,
+)
+from qsim.numerics.jit import inline, kernel, step
+from qsim.numerics.lane_arrays import Buffer
+from qsim.numerics.lanes import WIDTH, double, total
+from qsim.numerics.runs import add_multiple, clear, dot, load, store
+from qsim.numerics.selection import select_smallest
+
+STABILISATIONS = ("none", "mad", "l2", "information")
+_MAD, _L2, _INFORMATION = 1, 2, 3
+_LEAST_DIVISOR, _LARGEST_DIVISOR = 1e-4, 1e4  # as in gamboostLSS
+_CONVERGED = 1e-13  # a fall in the mean loss that rounding would swamp
+
+
+class Rows(NamedTuple):
+    """The training rows of a fold, or those that it is scored on."""
+
+    index: Buffer
+    weights: Buffer  # summing to 1 for scored rows
+    family: Any
+
+
+class Predictor(NamedTuple):
+    learners: Buffer
+    smoothers: Buffer
+    coefficients: Buffer
+    gradient: Buffer  # as it was at this predictor's last update
+    ceilings: Buffer  # for each learner, a bound on the root of its score
+
+
+class GradientPath(NamedTuple):
+    nu: float
+    stabilisation: int
+    total_weight: float
+    predictors: Buffer
+    training: Rows
+    scored: Rows
+
+
+class Scratch(NamedTuple):
+    """What the folds share. Vectors over rows follow a fold's own training rows, except for `spread`."""
+
+    gradient: Buffer
+    information: Buffer
+    amounts: Buffer  # the weighted gradient
+    spread: Buffer  # the same over all rows of the data, for lines to take plain inner products with
+    fitted: Buffer
+    losses: Buffer
+    order: Buffer
+    scored_at: Buffer  # the update at which each learner was last scored
+    sums: Buffer
+    state: Buffer
+    fit: Buffer
+
+
+@kernel
+def advance(
+    paths: Buffer, scratches: Buffer, start: int, stops: Buffer, losses: Buffer, chosen: Buffer
+) -> None:
+    """Take each path from update `start` through `stops`, and write its loss at each."""
+    scratch = scratches[0]
+    for fold in range(len(paths)):
+        clear(scratch.spread)
+        for index in range(len(scratch.scored_at)):
+            scratch.scored_at[index] = -1
+        update, risk = start, np.nan
+        for index in range(len(stops)):
+            while update < stops[index]:
+                winner, risk = _update(paths[fold:], scratches, update, risk)
+                if len(chosen):
+                    chosen[update - start] = winner
+                update += 1
+            losses[fold * len(stops) + index] = _risk(paths[fold].scored, scratch.losses)
+
+
+@step
+def _risk(rows: Rows, room: Buffer) -> float:
+    write_losses(rows.family, room[: len(rows.weights)])
+    return dot(rows.weights, room)
+
+
+@inline
+def _link_values(rows: Rows, parameter: int) -> Buffer:
+    size = len(rows.weights)
+    return rows.family.predictors[parameter * size : (parameter + 1) * size]
+
+
+@step
+def _update(paths: Buffer, scratches: Buffer, update: int, risk: float) -> tuple[int, float]:
+    """Step the next predictor of the first path. Takes the training risk, NaN if unknown, and hands it on."""
+    path, scratch = paths[0], scratches[0]
+    parameter = update % len(path.predictors)
+    predictor, training, size = path.predictors[parameter], path.training, len(path.training.weights)
+    write_gradient(training.family, parameter, scratch.gradient[:size], scratch.information[:size])
+    _take_gradient(predictor, training, scratch)
+
+    winner = _best_learner(predictor, training, scratch, update)
+    learner = predictor.learners[winner]
+    fit = fit_of(learner, predictor.smoothers[winner], scratch.state, scratch.fit)
+    clear(scratch.fitted[:size])
+    add_fit(learner, fit, 1.0, training.index, scratch.fitted[: len(training.index)])
+
+    if path.stabilisation == _INFORMATION:
+        length, risk = _descend(path, parameter, scratch, risk)
+    else:
+        length = path.nu / _divisor(path, scratch)
+        add_multiple(_link_values(training, parameter), length, scratch.fitted[:size])
+    accumulate(part_of(predictor.coefficients, learner), length, fit)
+    scored = path.scored
+    add_fit(learner, fit, length, scored.index, _link_values(scored, parameter)[: len(scored.index)])
+    return winner, risk
+
+
+@inline
+def _take_gradient(predictor: Predictor, training: Rows, scratch: Scratch) -> None:
+    """Weight the new gradient, and raise the ceilings by its distance from the old one."""
+    squares = double(0.0)
+    for start in range(0, len(training.weights), WIDTH):
+        gradient, weights = load(scratch.gradient, start), load(training.weights, start)
+        change = gradient - load(predictor.gradient, start)
+        squares += weights * change * change
+        store(predictor.gradient, start, gradient)
+        store(scratch.amounts, start, weights * gradient)
+    for position in range(len(training.index)):
+        scratch.spread[training.index[position]] = scratch.amounts[position]
+    distance = np.sqrt(total(squares))
+    for index in range(len(predictor.learners)):
+        predictor.ceilings[index] += distance
+
+
+@inline
+def _best_learner(predictor: Predictor, training: Rows, scratch: Scratch, update: int) -> int:
+    while True:
+        index = first_largest(predictor.ceilings)
+        if scratch.scored_at[index] == update:
+            return index
+        learner, smoother = predictor.learners[index], predictor.smoothers[index]
+        if learner.kind == LINE:
+            scratch.state[learner.start] = smoother.whiten[0] * dot(learner.values, scratch.spread)
+        else:
+            learners, smoothers = predictor.learners, predictor.smoothers
+            find_state(
+                learners, smoothers, index, training.index, scratch.amounts, scratch.sums, scratch.state
+            )
+        predictor.ceilings[index] = np.sqrt(max(score(learner, smoother, scratch.sums, scratch.state), 0.0))
+        scratch.scored_at[index] = update
+
+
+@inline
+def _descend(path: GradientPath, parameter: int, scratch: Scratch, risk: float) -> tuple[float, float]:
+    """Step by nu over the mean information along the fit, or less if that raises the risk.
+
+    Returns the length of the step and the new risk.
+    """
+    training = path.training
+    fitted = scratch.fitted[: len(training.weights)]
+    squares, curvature = double(0.0), double(0.0)
+    for start in range(0, len(fitted), WIDTH):
+        square = load(training.weights, start) * load(fitted, start) * load(fitted, start)
+        squares += square
+        curvature += square * load(scratch.information, start)
+    length, slope = path.nu * total(squares) / total(curvature), dot(fitted, scratch.amounts)
+
+    if np.isnan(risk):
+        risk = _risk(training, scratch.losses)
+    link_values, before = _link_values(training, parameter), scratch.information
+    for position in range(len(fitted)):
+        before[position] = link_values[position]
+    while _CONVERGED * path.total_weight < length * slope < np.inf:
+        add_multiple(link_values, length, fitted)
+        lower = _risk(training, scratch.losses)
+        if lower <= risk:
+            return length, lower
+        for position in range(len(fitted)):
+            link_values[position] = before[position]
+        length /= 2
+    return 0.0, risk
+
+
+@inline
+def _divisor(path: GradientPath, scratch: Scratch) -> float:
+    """What gamboostLSS divides the gradient by."""
+    weights, gradient = path.training.weights, scratch.gradient
+    if path.stabilisation == _L2:
+        root_mean_square = np.sqrt(dot(gradient[: len(weights)], scratch.amounts) / path.total_weight)
+        return min(max(root_mean_square, _LEAST_DIVISOR), _LARGEST_DIVISOR)
+    if path.stabilisation != _MAD:
+        return 1.0
+    order = scratch.order[: len(path.training.index)]
+    median = _median(gradient, weights, path.total_weight, order)
+    for position in range(len(order)):
+        gradient[position] = abs(gradient[position] - median)
+    return max(_median(gradient, weights, path.total_weight, order), _LEAST_DIVISOR)
+
+
+@step
+def _median(values: Buffer, weights: Buffer, total_weight: float, order: Buffer) -> float:
+    """As gamboostLSS defines it: the first value past half the weight, averaged with the one before if that is even."""
+    for position in range(len(order)):
+        order[position] = position
+    count = select_smallest(order, values, weights, np.floor(total_weight / 2) + 1)
+    upper = values[order[count - 1]]
+    if total_weight % 2 or count == 1:
+        return upper
+    lower = -np.inf
+    for position in range(count - 1):
+        lower = max(lower, values[order[position]])
+    return (lower + upper) / 2

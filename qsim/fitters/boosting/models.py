@@ -1,0 +1,103 @@
+"""Fitted models of a share. Each describes a whole distribution, and predicts one quantile of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from qsim.families import beta
+from qsim.families.transforms import TRANSFORMS
+from qsim.fitters.additive import AdditiveModel
+from qsim.records.dataset import Covariates, Dataset
+from qsim.records.fit import Estimate
+
+
+@dataclass(frozen=True, eq=False)
+class DistributionModel(ABC):
+    tau: float
+    response: str
+    predictors: dict[str, AdditiveModel]  # by parameter, on the scale of its link
+    training_rows: int
+    squeezed: bool  # whether the model is of the response moved off 0 and 1
+
+    @abstractmethod
+    def predict(self, covariates: Covariates) -> Estimate: ...
+
+    def main_effect(self, column: str, values: np.ndarray) -> None:
+        """The quantile is not additive; see `parameter_effects`."""
+        return None
+
+    def slopes(self) -> Mapping[str, Estimate]:
+        return {}
+
+    def parameter_effects(self, column: str, values: np.ndarray) -> dict[str, Estimate | None]:
+        return {name: model.main_effect(column, values) for name, model in self.predictors.items()}
+
+    def parameter_slopes(self) -> dict[str, Mapping[str, Estimate]]:
+        return {name: model.slopes() for name, model in self.predictors.items()}
+
+    def _link_values(self, parameter: str, covariates: Covariates) -> np.ndarray:
+        return self.predictors[parameter].predict(covariates).estimate
+
+    def _shares(self, data: Dataset) -> np.ndarray:
+        """The response as the model saw it. A 0 or 1 has no density, so it moves even if training had none."""
+        y = data.response(self.response)
+        return np.where(self.squeezed | (y == 0) | (y == 1), beta.squeeze(y, self.training_rows), y)
+
+
+@dataclass(frozen=True, eq=False)
+class BetaModel(DistributionModel):
+    null_mean: float
+    null_precision: float
+
+    def parameters(self, covariates: Covariates) -> dict[str, np.ndarray]:
+        mean, precision = (
+            np.clip(self._link_values(name, covariates), -limit, limit)
+            for name, limit in (("mean", beta.LARGEST_LOGIT), ("precision", beta.LARGEST_LOG_PRECISION))
+        )
+        return {"mean": special.expit(mean), "precision": np.exp(precision)}
+
+    def predict(self, covariates: Covariates) -> Estimate:
+        return Estimate(beta.quantile(self.tau, **self.parameters(covariates)))
+
+    def log_likelihood(self, data: Dataset) -> np.ndarray:
+        """The log density of each row."""
+        return beta.log_density(self._shares(data), **self.parameters(data.covariates))
+
+    def null_log_likelihood(self, data: Dataset) -> np.ndarray:
+        """The same under the constant mean and precision that suit the training rows best."""
+        return beta.log_density(self._shares(data), self.null_mean, self.null_precision)
+
+
+@dataclass(frozen=True, eq=False)
+class TransformedModel(DistributionModel):
+    """The transformed response is normal, with one sd."""
+
+    transform: str
+    sd: float
+    null_mean: float
+    null_sd: float
+
+    def parameters(self, covariates: Covariates) -> dict[str, np.ndarray]:
+        """The fit on the scale of y: its median, and without a transformation its mean too."""
+        return {"centre": TRANSFORMS[self.transform].inverse(self._link_values("mean", covariates))}
+
+    def predict(self, covariates: Covariates) -> Estimate:
+        quantile = self._link_values("mean", covariates) + self.sd * special.ndtri(self.tau)
+        return Estimate(TRANSFORMS[self.transform].inverse(quantile))
+
+    def log_likelihood(self, data: Dataset) -> np.ndarray:
+        """The log density of each row, on the scale of y."""
+        return self._log_density(data, self._link_values("mean", data.covariates), self.sd)
+
+    def null_log_likelihood(self, data: Dataset) -> np.ndarray:
+        """The same under the mean and sd of the training rows."""
+        return self._log_density(data, self.null_mean, self.null_sd)
+
+    def _log_density(self, data: Dataset, mean: np.ndarray | float, sd: float) -> np.ndarray:
+        y = self._shares(data) if self.squeezed or self.transform != "raw" else data.response(self.response)
+        transform = TRANSFORMS[self.transform]
+        standardised = (transform.forward(y) - mean) / sd
+        return transform.log_jacobian(y) - (standardised**2 + np.log(2 * np.pi * sd**2)) / 2

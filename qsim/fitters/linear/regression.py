@@ -1,0 +1,109 @@
+"""Exact quantile regression on a matrix of full rank, and its refits under other weights."""
+
+import numpy as np
+from scipy import linalg
+
+from qsim.errors import QsimError
+from qsim.families.quantile import spread
+from qsim.fitters.linear.simplex import FAILED, Program, Vertex, solve
+from qsim.numerics.lane_arrays import numbers_of, records_of
+from qsim.numerics.lanes import WIDTH
+from qsim.numerics.runs import padded, padded_length, zeros
+
+# Tied responses make the simplex method pivot on the spot. So it sees them moved by up to this share of their
+# spread, and the fit through the rows that it picks is then computed from the true values.
+_TIE_BREAK = 1e-10
+_WATCHED = 2.5  # times sqrt(rows * columns): about the rows that a bootstrap refit can cross
+
+
+class SimplexError(QsimError):
+    pass
+
+
+class Regression:
+    """The columns of `matrix` are orthogonal with mean square 1, and the first is constant."""
+
+    def __init__(self, matrix: np.ndarray, y: np.ndarray) -> None:
+        self._matrix, self._y = matrix, y
+        self._centre, self._scale = float(np.median(y)), spread(y, np.ones(len(y)))
+        jitter = np.random.default_rng(0).uniform(-_TIE_BREAK, _TIE_BREAK, len(y))
+        self._untied = (y - self._centre) / self._scale + jitter
+        self._first_basis = linalg.qr(matrix.T, mode="r", pivoting=True)[1][: matrix.shape[1]]
+
+    def optimum(self, tau: float) -> np.ndarray:
+        """The rows that the best fit passes through."""
+        basis = self._first_basis
+        for _ in range(
+            2
+        ):  # the second pass starts afresh from the first one's end, without its rounding error
+            refits = Refits(self._matrix, self._untied, self._scale, tau, basis, watched=len(self._y))
+            refits.shifts(np.ones((1, len(self._y))))
+            basis = refits.last_basis()
+        return basis
+
+    def coefficients(self, basis: np.ndarray) -> np.ndarray:
+        coefficients = np.linalg.solve(self._matrix[basis], self._y[basis] - self._centre)
+        coefficients[0] += self._centre
+        return coefficients
+
+    def refits(self, tau: float, basis: np.ndarray) -> "Refits":
+        watched = int(_WATCHED * np.sqrt(self._matrix.size)) + len(basis)
+        return Refits(self._matrix, self._untied, self._scale, tau, basis, watched)
+
+
+class Refits:
+    """Solutions under any weights, each reached from the fit through the rows `basis`."""
+
+    def __init__(
+        self, matrix: np.ndarray, y: np.ndarray, scale: float, tau: float, basis: np.ndarray, watched: int
+    ) -> None:
+        rows, self._columns = matrix.shape
+        inverse = np.linalg.inv(matrix[basis])
+        residuals = y - matrix @ (inverse @ y[basis])
+        sides = np.where(residuals < 0, -1.0, 1.0)
+        residuals[basis] = sides[basis] = 0.0
+        # The fit varies most where the leverage is high.
+        closeness = np.abs(residuals) / np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+        closeness[basis] = -1.0
+        self._order, self._scale = np.argsort(closeness, kind="stable"), scale
+
+        def vertex() -> Vertex:
+            positions = numbers_of(np.argsort(self._order)[basis], np.int64)
+            by_row = (padded(values[self._order]) for values in (residuals, sides))
+            return Vertex(positions, padded(inverse.T), *by_row, zeros(self._columns))  # type: ignore[call-arg]
+
+        self._program = Program(
+            tau=float(tau),
+            columns=self._columns,
+            watched=padded_length(min(watched, rows)),
+            matrix=padded(_in_groups(matrix, self._order)),
+            start=vertex(),
+            vertex=vertex(),
+            pull=zeros(self._columns),
+            row=zeros(self._columns),
+            rates=zeros(rows),
+            distances=zeros(rows),
+            gains=zeros(rows),
+            crossed=numbers_of(np.zeros(rows), np.int64),
+        )
+
+    def shifts(self, weights: np.ndarray) -> np.ndarray:
+        """For each row of weights, its coefficients less those at the start."""
+        shifts = np.empty((len(weights), padded_length(self._columns)))
+        pivots = numbers_of(np.zeros(len(weights)), np.int64)
+        solve(records_of([self._program]), padded(weights[:, self._order]), numbers_of(shifts), pivots)
+        if (pivots.values == FAILED).any():
+            raise SimplexError(
+                "the simplex method found no optimum; look for covariates that are nearly collinear"
+            )
+        return shifts[:, : self._columns] * self._scale
+
+    def last_basis(self) -> np.ndarray:
+        return self._order[self._program.vertex.basis.values]
+
+
+def _in_groups(matrix: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The rows in this order, as (groups, columns, WIDTH)."""
+    whole = np.zeros((padded_length(len(order)), matrix.shape[1]))
+    np.take(matrix, order, axis=0, out=whole[: len(order)], mode="clip")
+    return whole.reshape(-1, WIDTH, matrix.shape[1]).transpose(0, 2, 1)

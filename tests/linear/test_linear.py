@@ -1,0 +1,146 @@
+"""Exact linear quantile regression, against a general solver of linear programs."""
+
+import numpy as np
+import pytest
+from scipy import sparse, stats
+from scipy.optimize import linprog
+
+from qsim.errors import InputError
+from qsim.fitters.linear.options import LINEAR
+from qsim.fitters.linear.regression import Regression
+from qsim.records.dataset import Covariates
+from qsim.records.fit import Setting
+from tests.reference import problem_of
+
+
+def fit_linear(columns, formula, tau=0.5, **options):
+    (fit,) = LINEAR.fit(problem_of(columns, formula), [Setting(tau, LINEAR.resolve(options))])
+    return fit
+
+
+def linear_program(matrix, y, tau, weights):
+    identity = sparse.eye_array(len(y))
+    costs = np.r_[np.zeros(matrix.shape[1]), tau * weights, (1 - tau) * weights]
+    bounds = [(None, None)] * matrix.shape[1] + [(0, None)] * (2 * len(y))
+    result = linprog(costs, A_eq=sparse.hstack([matrix, identity, -identity]), b_eq=y, bounds=bounds)
+    return result.x[: matrix.shape[1]], result.fun
+
+
+def loss(residuals, tau, weights=1):
+    return np.sum(weights * residuals * (tau - (residuals < 0)))
+
+
+@pytest.mark.parametrize("tau", [0.02, 0.31, 0.77])
+def test_coefficients_are_those_of_the_linear_program(tau):
+    random = np.random.default_rng(1)
+    x, z = random.lognormal(size=203), random.normal(50, 9, size=203)
+    y = x - 0.1 * z + x * random.standard_t(2, size=203)
+    model = fit_linear({"y": y, "x": x, "z": z}, "y ~ x + z", tau, resamples=0).model
+    exact, _ = linear_program(np.c_[np.ones(203), x, z], y, tau, np.ones(203))
+    assert [slope.estimate[0] for slope in model.slopes().values()] == pytest.approx(exact[1:], abs=1e-9)
+    assert model.predict(Covariates({"x": np.zeros(1), "z": np.zeros(1)})).estimate == pytest.approx(
+        exact[:1], abs=1e-8
+    )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_every_refit_is_optimal(seed):
+    """Half of the cases have whole numbers throughout, where most vertices are degenerate."""
+    random = np.random.default_rng(seed)
+    rows, columns, tau = (
+        random.integers(30, 700),
+        random.integers(1, 12),
+        random.choice([0.03, 0.25, 0.5, 0.9]),
+    )
+    raw = np.c_[np.ones(rows), random.standard_t(3, size=(rows, columns - 1))]
+    y = raw.sum(axis=1) + random.standard_cauchy(rows)
+    if seed % 2:
+        raw, y = np.abs(raw).round().clip(0, 2), y.round().clip(-2, 3)
+    matrix = np.linalg.qr(raw)[0] * np.sqrt(rows)
+    matrix[:, 0] = 1
+    regression = Regression(matrix, y)
+    basis = regression.optimum(tau)
+    weights = np.vstack([np.ones(rows), random.poisson(1, (3, rows)), random.poisson(0.1, rows)])
+    for row, shift in zip(weights, regression.refits(tau, basis).shifts(weights), strict=True):
+        residuals = y - matrix @ (regression.coefficients(basis) + shift)
+        assert loss(residuals, tau, row) == pytest.approx(linear_program(matrix, y, tau, row)[1], abs=1e-6)
+
+
+def test_bootstrap_sd_is_near_the_asymptotic_one():
+    random = np.random.default_rng(2)
+    x = random.normal(size=20_000)
+    slope = fit_linear(
+        {"y": x + random.normal(size=20_000), "x": x}, "y ~ x", 0.25, resamples=400
+    ).model.slopes()["lin(x)"]
+    asymptotic = np.sqrt(0.25 * 0.75 / 20_000) / stats.norm.pdf(stats.norm.ppf(0.25))
+    # The bootstrap sd of a quantile has a relative error of order n^(-1/4), here 8%.
+    assert slope.sd[0] == pytest.approx(asymptotic, rel=0.25)
+    assert slope.upper[0] - slope.lower[0] == pytest.approx(3.92 * asymptotic, rel=0.25)
+
+
+def test_categories_get_their_own_quantiles_and_an_unseen_one_their_average():
+    random = np.random.default_rng(3)
+    kind = np.repeat(list("abc"), 101)
+    y = random.normal(size=303) + 2 * (kind == "b")
+    model = fit_linear({"y": y, "kind": kind}, "y ~ kind").model
+    medians = np.median(y.reshape(3, -1), axis=1)
+    assert model.predict(Covariates({"kind": np.array(list("abcz"))})).estimate == pytest.approx(
+        [*medians, medians.mean()]
+    )
+
+
+def test_idle_effects_are_selected_about_one_time_in_twenty():
+    selected = []
+    for seed in range(150):
+        random = np.random.default_rng(seed)
+        kind, idle = random.choice(list("abc"), (2, 300))
+        columns = {
+            "y": random.normal(size=300) + 2 * (kind == "b"),
+            "kind": kind,
+            "idle": idle,
+            "x": random.normal(size=300),
+        }
+        selected.append(
+            [each.selected for each in fit_linear(columns, "y ~ kind + idle + x", resamples=200).selections]
+        )
+    real, *idle_rates = np.mean(selected, axis=0)
+    assert real == 1
+    assert all(0 < rate < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 150) for rate in idle_rates)
+
+
+def test_copies_of_a_covariate_share_its_slope():
+    random = np.random.default_rng(4)
+    x = random.normal(size=100)
+    columns = {"y": x + random.normal(size=100), "x": x, "copy": x.copy()}
+    alone = fit_linear(columns, "y ~ x", 0.3).model.slopes()["lin(x)"].estimate
+    for slope in fit_linear(columns, "y ~ x + copy", 0.3).model.slopes().values():
+        assert slope.estimate == pytest.approx(alone / 2)
+
+
+def test_other_terms_are_left_out_and_named():
+    random = np.random.default_rng(5)
+    x = random.normal(size=100)
+    columns = {"y": x + x**2 + random.normal(size=100), "x": x, "group": random.choice(list("abc"), 100)}
+    fit = fit_linear(columns, "y ~ s(x) + re(group)")
+    assert np.array_equal(fit.model.coefficients, fit_linear(columns, "y ~ x").model.coefficients)
+    assert {each.effect: each.selected for each in fit.selections} == {
+        "lin(x)": True,
+        "sm(x)": False,
+        "re(group)": False,
+    }
+    assert "sm(x), re(group)" in fit.notes[0]
+
+
+def test_a_formula_without_linear_effects_gives_the_sample_quantile():
+    y = np.random.default_rng(6).normal(size=51)
+    assert fit_linear({"y": y}, "y ~ 1").model.coefficients == pytest.approx([np.median(y)])
+
+
+def test_too_few_rows_and_too_many_categories_are_refused():
+    random = np.random.default_rng(7)
+    with pytest.raises(InputError, match="3 rows are too few"):
+        fit_linear(dict(zip(["y", "x1", "x2", "x3"], random.normal(size=(4, 3)), strict=True)), "y ~ x1..x3")
+    with pytest.raises(InputError, match=r"lin\(name\) has 2,500"):
+        fit_linear(
+            {"y": random.normal(size=2500), "name": np.array([f"n{row}" for row in range(2500)])}, "y ~ name"
+        )
