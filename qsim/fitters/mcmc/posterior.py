@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -31,20 +32,16 @@ class Posterior:
         return bool(np.isfinite(self.mean).all() and np.isfinite(self.sigma).all())
 
 
-class Run:
-    """Settings that share their chain options. Each is a list of lanes, and none affects another."""
+class Sampling:
+    """Settings that share their chain options. Their chains fill the batches in order; none affects another.
+
+    `monitor` turns a draw into the quantities whose convergence is judged.
+    """
 
     def __init__(
-        self, layout: Layout, settings: Sequence[Sequence[Lane]], spread: np.ndarray, unit: float
+        self, batches: Sequence[Any], settings: int, options: ChainOptions, monitor: sparse.csr_array
     ) -> None:
-        lanes = [lane for setting in settings for lane in setting]
-        self.options: ChainOptions = lanes[0].options
-        self.settings = len(settings)
-        self.monitor = _monitor(layout)
-        self.batches = [
-            Chains(layout, lanes[first : first + WIDTH], spread, unit)
-            for first in range(0, len(lanes), WIDTH)
-        ]
+        self.batches, self.settings, self.options, self.monitor = batches, settings, options, monitor
         self.thin = self.options.thin
         self.draws: list[list[np.ndarray]] = [[] for _ in self.batches]
 
@@ -119,6 +116,20 @@ class Run:
         return Posterior(
             mean, draws[:-1], draws[-1], np.mean(inclusions, axis=0) if inclusions else None, diagnostics
         )
+
+
+class Run(Sampling):
+    """The chains of the additive sampler. Each setting is a list of lanes."""
+
+    def __init__(
+        self, layout: Layout, settings: Sequence[Sequence[Lane]], spread: np.ndarray, unit: float
+    ) -> None:
+        lanes = [lane for setting in settings for lane in setting]
+        batches = [
+            Chains(layout, lanes[first : first + WIDTH], spread, unit)
+            for first in range(0, len(lanes), WIDTH)
+        ]
+        super().__init__(batches, len(settings), lanes[0].options, _monitor(layout))
 
 
 def _monitor(layout: Layout) -> sparse.csr_array:

@@ -1,0 +1,156 @@
+"""Chains of the joint sampler: their start, the Python side of the kernel, and their posteriors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from qsim.fitters.mcmc.posterior import Posterior, Sampling
+from qsim.fitters.mcmc.record import Record, RecordedChains
+from qsim.fitters.multivariate.layout import Layout
+from qsim.fitters.multivariate.options import MultivariateOptions
+from qsim.fitters.multivariate.state import CHUNK, Model, State, Work
+from qsim.fitters.multivariate.sweep import advance
+from qsim.numerics.draws import generators
+from qsim.numerics.lane_arrays import Buffer, empty_lanes, indices_of, lanes_of, records_of
+from qsim.numerics.lanes import DOUBLE, WIDTH
+from qsim.priors.l_half import half_penalty
+from qsim.records.seed import Seed
+
+INTERCEPT_VARIANCE = 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What a chain samples."""
+
+    responses: np.ndarray  # (responses, rows)
+    levels: np.ndarray
+    options: MultivariateOptions
+    seed: Seed
+    scale: float | None = None  # delta, or None where it is learnt
+
+    @property
+    def unit(self) -> np.ndarray:
+        """`v * delta`."""
+        return np.sqrt(self.levels * (1 - self.levels) / 2)
+
+
+class JointChains(RecordedChains):
+    """Up to eight targets, which share whether delta is learnt. Spare lanes repeat one.
+
+    They record B, v, and the entries of Psi above its diagonal.
+    """
+
+    def __init__(self, layout: Layout, targets: Sequence[Target]) -> None:
+        targets = [*targets, *[targets[0]] * (WIDTH - len(targets))]
+        self.random = generators([target.seed for target in targets])
+        self.model = _model(targets)
+        self.state = _start_state(layout, targets)
+        sizes = np.tile(layout.sizes, layout.responses)
+        shape, rate = np.transpose([target.options.lambda_prior for target in targets])
+        self.prior = half_penalty(sizes, shape, rate, np.ones((len(sizes), WIDTH)))
+        self._blocks, self._effects = records_of(layout.blocks), indices_of(layout.effects)
+        self._work = _work(layout)
+        first = len(self.state.coefficients) + layout.responses
+        above = np.flatnonzero(np.triu(np.ones((layout.responses,) * 2), 1))
+        visits = (
+            sum(len(block.x) * len(block.place) + len(block.pattern.left) for block in layout.blocks) // 4
+        )
+        super().__init__(self.state.parameters, np.r_[:first, first + above], visits + 1)
+
+    def advance(self, iterations: int, record: Record) -> None:
+        self._refresh_inverse()
+        advance(
+            iterations,
+            self._blocks,
+            self._effects,
+            self.model,
+            self.state,
+            self.prior,
+            self._work,
+            self.random,
+            record,
+        )
+
+    def _refresh_inverse(self) -> None:
+        responses = len(self.state.inverse_scale)
+        correlations = self.state.correlation.values.T.reshape(WIDTH, responses, responses)
+        self.state.inverse_correlation.values[:] = np.linalg.inv(correlations).reshape(WIDTH, -1).T
+
+
+def sample(layout: Layout, targets: Sequence[Target], progress: Callable[[float], None]) -> list[Posterior]:
+    """Each target's posterior. They share their chain options, and all that is recorded must converge."""
+    options = targets[0].options
+    lanes = [
+        replace(target, seed=target.seed.child(chain))
+        for target in targets
+        for chain in range(options.chains)
+    ]
+    batches = [JointChains(layout, lanes[first : first + WIDTH]) for first in range(0, len(lanes), WIDTH)]
+    recorded = len(batches[0].origin)
+    varying = recorded if targets[0].scale is None else len(batches[0].state.coefficients)
+    monitor = sparse.eye_array(varying, recorded + 1, dtype=np.float32, format="csr")
+    found = dict(Sampling(batches, len(targets), options, monitor).posteriors(progress))
+    return [found[index] for index in range(len(targets))]
+
+
+def _by_lane(values: Sequence[np.ndarray]) -> np.ndarray:
+    return np.column_stack([np.ravel(value) for value in values])
+
+
+def _model(targets: Sequence[Target]) -> Model:
+    return Model(
+        skew=lanes_of(_by_lane([(0.5 - target.levels) / target.unit for target in targets])),
+        scale_shape=lanes_of([target.options.scale_prior[0] for target in targets]),
+        scale_rate=lanes_of(_by_lane([target.options.scale_prior[1] / target.unit for target in targets])),
+        eta=lanes_of([target.options.eta for target in targets]),
+        smoothing=lanes_of([target.options.smoothing for target in targets]),
+        learns_scale=int(targets[0].scale is None),
+    )
+
+
+def _start_state(layout: Layout, targets: Sequence[Target]) -> State:
+    """Start from constant fits and independent responses."""
+    (rows, columns), responses = layout.matrix.shape, layout.responses
+    parameters = empty_lanes(responses * (columns + 1 + responses))
+    parts = np.split(parameters.values, [responses * columns, responses * (columns + 1)])
+    coefficients, inverse_scale, correlation = (Buffer(part, DOUBLE) for part in parts)
+    residuals = empty_lanes(responses * rows)
+    for lane, target in enumerate(targets):
+        levels = target.levels[:, None]
+        intercepts = np.take_along_axis(np.sort(target.responses), (levels * rows).astype(int), axis=1)
+        errors = target.responses - intercepts
+        coefficients.values[::columns, lane], residuals.values[:, lane] = intercepts.ravel(), errors.ravel()
+        scale = target.scale or np.mean(errors * (levels - (errors < 0)), axis=1)
+        inverse_scale.values[:, lane] = target.unit / scale
+    correlation.values[:] = np.eye(responses).reshape(-1, 1)
+    return State(
+        parameters,
+        coefficients,
+        inverse_scale,
+        correlation,
+        inverse_correlation=empty_lanes(responses**2),
+        variances=lanes_of(np.full((responses * len(layout.sizes) + 1, WIDTH), INTERCEPT_VARIANCE)),
+        residuals=residuals,
+        latent=lanes_of(np.ones((rows, WIDTH))),
+        weight=lanes_of(np.ones((rows, WIDTH))),
+    )
+
+
+def _work(layout: Layout) -> Work:
+    responses, size = layout.responses, max(len(block.place) for block in layout.blocks)
+    return Work(
+        precision=empty_lanes(responses**2),
+        scatter=empty_lanes(responses**2),
+        sums=empty_lanes(responses),
+        first_column=empty_lanes(responses),
+        second_column=empty_lanes(responses),
+        weighted=empty_lanes(CHUNK),
+        noise=empty_lanes(max(3 * CHUNK, size), np.float32),
+        gram=empty_lanes((size // responses) ** 2),
+        pull=empty_lanes(size),
+        factor=empty_lanes(size * (size + 1) // 2),
+        change=empty_lanes(size),
+    )

@@ -1,0 +1,177 @@
+"""The scales and the correlation matrix, given B and W. One pass over the rows serves both."""
+
+from typing import NamedTuple
+
+from qsim.fitters.multivariate.state import CHUNK, Model, State, Work, clear, dot, sum_of, weigh
+from qsim.numerics.draws import generalised_inverse_gaussian, normal, uniform
+from qsim.numerics.elementary import log
+from qsim.numerics.jit import inline, step
+from qsim.numerics.lane_arrays import Buffer
+from qsim.numerics.lanes import Lanes, any_lane, double, sqrt, where
+
+_MOST_SHRINKS = 200  # by then a slice's bracket is narrower than rounding
+
+
+class _Pair(NamedTuple):
+    """Three entries of a symmetric matrix, at one pair of responses."""
+
+    first: Lanes
+    second: Lanes
+    cross: Lanes
+
+
+@step
+def update_dependence(model: Model, state: State, work: Work, random: Buffer) -> None:
+    responses = len(model.skew)
+    _sum_residuals(state, work)
+    for response in range(responses):
+        _draw_inverse_scale(response, model, state, work, random)
+    total_latent = sum_of(state.latent)
+    _standardise_scatter(model, state, total_latent, work)
+    for one in range(responses):
+        for other in range(one):
+            _draw_correlation(one, other, model, state, work, random)
+    _rescale(model, state, total_latent, work, random)
+
+
+@step
+def _sum_residuals(state: State, work: Work) -> None:
+    """Sum `e e' / W` into `scatter`, and e into `sums`."""
+    responses, rows = len(work.sums), len(state.weight)
+    clear(work.scatter)
+    for one in range(responses):
+        residuals = state.residuals[one * rows : (one + 1) * rows]
+        work.sums[one] = sum_of(residuals)
+        for first in range(0, rows, CHUNK):
+            weighted = weigh(state, first, residuals, work)
+            for other in range(one + 1):
+                work.scatter[one * responses + other] += dot(
+                    weighted, state.residuals[other * rows + first :]
+                )
+                work.scatter[other * responses + one] = work.scatter[one * responses + other]
+
+
+@step
+def _draw_inverse_scale(response: int, model: Model, state: State, work: Work, random: Buffer) -> None:
+    """v has the density `v**power * exp(linear * v - quadratic * v**2 / 2)`: reject from a normal at its mode."""
+    responses = len(model.skew)
+    inverse, scatter = state.inverse_correlation[response * responses :], work.scatter[response * responses :]
+    power, quadratic = model.scale_shape[0] + (len(state.weight) - 1), inverse[response] * scatter[response]
+    linear = work.sums[response] * dot(model.skew, inverse) - model.scale_rate[response]
+    for other in range(responses):
+        if other != response:
+            linear -= inverse[other] * scatter[other] * state.inverse_scale[other]
+    mode = (linear + sqrt(linear * linear + 4 * quadratic * power)) / (2 * quadratic)
+    draw, pending = mode, mode > 0
+    while any_lane(pending):
+        before = _streams(random)
+        ratio = 1 + normal(random) / (mode * sqrt(quadratic))
+        rejected = (ratio <= 0) | (log(uniform(random)) > power * (log(abs(ratio)) - ratio + 1))
+        _rewind(random, ~pending, before)
+        draw = where(pending, mode * ratio, draw)
+        pending &= rejected
+    state.inverse_scale[response] = draw
+
+
+@inline
+def _standardise_scatter(model: Model, state: State, total_latent: Lanes, work: Work) -> None:
+    """Turn `scatter` into the sum of `z z'`."""
+    responses, v, skew = len(model.skew), state.inverse_scale, model.skew
+    for one in range(responses):
+        for other in range(responses):
+            cross = v[one] * work.sums[one] * skew[other] + v[other] * work.sums[other] * skew[one]
+            square = v[one] * v[other] * work.scatter[one * responses + other]
+            work.scatter[one * responses + other] = square - cross + skew[one] * skew[other] * total_latent
+
+
+@step
+def _draw_correlation(one: int, other: int, model: Model, state: State, work: Work, random: Buffer) -> None:
+    """Slice-sample one entry of Psi, shrinking from all the values that keep it positive definite."""
+    responses, inverse = len(model.skew), state.inverse_correlation
+    left, right = work.first_column, work.second_column
+    for index in range(responses):
+        left[index], right[index] = inverse[one * responses + index], inverse[other * responses + index]
+    corner = _Pair(left[one], right[other], left[other])
+    spread = _Pair(
+        _form(left, work.scatter, left), _form(right, work.scatter, right), _form(left, work.scatter, right)
+    )
+    change = _slice(corner, spread, model.eta[0] - 1 - len(state.weight) / 2, random)
+    state.correlation[one * responses + other] += change
+    state.correlation[other * responses + one] += change
+    _, weights = _woodbury(corner, change)
+    for row in range(responses):
+        on_left = weights.first * left[row] + weights.cross * right[row]
+        on_right = weights.cross * left[row] + weights.second * right[row]
+        for column in range(responses):
+            inverse[row * responses + column] += on_left * left[column] + on_right * right[column]
+
+
+@step
+def _form(left: Buffer, matrix: Buffer, right: Buffer) -> Lanes:
+    total = double(0)
+    for row in range(len(left)):
+        total += left[row] * dot(right, matrix[row * len(left) :])
+    return total
+
+
+@inline
+def _woodbury(corner: _Pair, change: Lanes) -> tuple[Lanes, _Pair]:
+    """Adding `change` to a pair's correlation multiplies `det Psi` by a ratio, and adds `U K U'` to its inverse.
+
+    U is the pair's two columns of that inverse. Returns the ratio and K.
+    """
+    lifted = 1 + change * corner.cross
+    ratio = lifted * lifted - change * change * corner.first * corner.second
+    share = change / ratio
+    return ratio, _Pair(share * change * corner.second, share * change * corner.first, -share * lifted)
+
+
+@inline
+def _slice(corner: _Pair, spread: _Pair, power: Lanes, random: Buffer) -> Lanes:
+    """A change under the log density `power * log det Psi - trace(Psi^-1 scatter) / 2`."""
+    root = sqrt(corner.first * corner.second)
+    low, high = -1 / (root + corner.cross), 1 / (root - corner.cross)
+    level, change, pending = log(uniform(random)), double(0), root > 0
+    for _ in range(_MOST_SHRINKS):
+        before = _streams(random)
+        trial = low + (high - low) * uniform(random)
+        _rewind(random, ~pending, before)
+        ratio, weights = _woodbury(corner, trial)
+        trace = (
+            weights.first * spread.first + weights.second * spread.second + 2 * weights.cross * spread.cross
+        )
+        inside = (ratio > 0) & (power * log(abs(ratio)) - trace / 2 >= level)
+        change = where(pending & inside, trial, change)
+        low, high = where(trial < 0, trial, low), where(trial < 0, high, trial)
+        pending &= ~inside
+        if not any_lane(pending):
+            break
+    return change
+
+
+@step
+def _rescale(model: Model, state: State, total_latent: Lanes, work: Work, random: Buffer) -> None:
+    """Multiply every W and v by one factor (Liu and Sabatti 2000). In the tails each pins the other down."""
+    responses, rows = len(model.skew), len(state.weight)
+    order = responses * model.scale_shape[0] + rows * (responses / 2 + 1)
+    rate = 2 * (total_latent + dot(model.scale_rate, state.inverse_scale))
+    rate += dot(state.inverse_correlation, work.scatter)
+    factor = generalised_inverse_gaussian(random, order, model.smoothing[0] * sum_of(state.weight), rate)
+    inverse_factor = 1 / factor
+    for response in range(responses):
+        state.inverse_scale[response] *= factor
+    for row in range(rows):
+        state.latent[row] *= factor
+        state.weight[row] *= inverse_factor
+
+
+@inline
+def _streams(random: Buffer) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    return random[0], random[1], random[2], random[3]
+
+
+@inline
+def _rewind(random: Buffer, lanes: Lanes, streams: tuple[Lanes, Lanes, Lanes, Lanes]) -> None:
+    """Lanes that are done give their numbers back, so that no chain depends on its neighbours."""
+    for word in range(4):
+        random[word] = where(lanes, streams[word], random[word])

@@ -1,0 +1,93 @@
+"""The joint model, as the kernel holds it. Matrices are flat, with one response after another.
+
+    v * (y - B x) = skew * W + sqrt(W) * z,   z ~ N(0, Psi),   W ~ Exp(1), shared by the responses of a row
+    t = tau * (1 - tau),   skew = (1 - 2 * tau) / sqrt(2 * t),   v = sqrt(t / 2) / delta
+
+Psi is a correlation matrix, so each margin is asymmetric Laplace with scale delta and has `B x` as its
+tau-quantile. `smoothing` multiplies the density of W by `exp(-smoothing / (2 * W))`.
+"""
+
+from typing import NamedTuple
+
+from qsim.numerics.jit import inline
+from qsim.numerics.lane_arrays import Buffer
+from qsim.numerics.lanes import Lanes, double
+
+CHUNK = 128  # rows that are worked on at once, so that they stay in the cache
+
+
+class Model(NamedTuple):
+    """What does not change. The lanes have their own skews and priors."""
+
+    skew: Buffer
+    scale_shape: Buffer  # one element: of the gamma prior of v
+    scale_rate: Buffer  # by response
+    eta: Buffer  # one element, as is the next
+    smoothing: Buffer
+    learns_scale: int
+
+
+class State(NamedTuple):
+    parameters: Buffer  # the next three, end to end
+    coefficients: Buffer  # B
+    inverse_scale: Buffer  # v
+    correlation: Buffer  # Psi
+    inverse_correlation: Buffer
+    variances: Buffer  # of the prior, by response and effect
+    residuals: Buffer  # y - B x
+    latent: Buffer  # W
+    weight: Buffer  # 1 / W
+
+
+class Work(NamedTuple):
+    """Scratch memory."""
+
+    precision: Buffer  # of a row's residuals, times its W
+    scatter: Buffer  # responses by responses
+    sums: Buffer  # by response, as are the next two
+    first_column: Buffer
+    second_column: Buffer
+    weighted: Buffer  # a chunk of rows
+    noise: Buffer  # three chunks, in single precision
+    gram: Buffer
+    pull: Buffer
+    factor: Buffer
+    change: Buffer
+
+
+@inline
+def dot(first: Buffer, second: Buffer) -> Lanes:
+    """Over the length of `first`, in four sums that the processor can overlap."""
+    a = b = c = d = double(0)
+    whole = len(first) - len(first) % 4
+    for index in range(0, whole, 4):
+        a += first[index] * second[index]
+        b += first[index + 1] * second[index + 1]
+        c += first[index + 2] * second[index + 2]
+        d += first[index + 3] * second[index + 3]
+    for index in range(whole, len(first)):
+        a += first[index] * second[index]
+    return (a + b) + (c + d)
+
+
+@inline
+def sum_of(values: Buffer) -> Lanes:
+    total = double(0)
+    for index in range(len(values)):
+        total += values[index]
+    return total
+
+
+@inline
+def clear(values: Buffer) -> None:
+    for index in range(len(values)):
+        values[index] = 0
+
+
+@inline
+def weigh(state: State, first: int, values: Buffer, work: Work) -> Buffer:
+    """`values / W` over the chunk of rows that starts at `first`."""
+    weighted = work.weighted[: len(state.weight) - first]
+    for index in range(len(weighted)):
+        weighted[index] = state.weight[first + index] * values[first + index]
+    return weighted
