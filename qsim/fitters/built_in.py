@@ -7,4 +7,6 @@ BUILT_IN = {
     "linear": "qsim.fitters.linear.options:LINEAR",
     "beta-boosting": "qsim.fitters.boosting.options:BETA_BOOSTING",
     "ls-boosting": "qsim.fitters.boosting.options:LEAST_SQUARES_BOOSTING",
+    "l-half": "qsim.fitters.mcmc.l_half:L_HALF",
+    "multivariate": "qsim.fitters.multivariate.options:MULTIVARIATE",
 }

@@ -111,9 +111,9 @@ class BetaOptions(PathOptions):
         return () if self.precision == CONSTANT else parse_effects(self.precision)
 
     @property
-    def further_effects(self) -> tuple[Effect, ...]:
-        """Effects that the options name, whose columns must be read with those of the formula."""
-        return self.precision_effects()
+    def formulas(self) -> dict[str, tuple[Effect, ...]]:
+        """The options that hold terms of their own, whose columns must be read with those of the formula."""
+        return {"precision": self.precision_effects()}
 
 
 class LeastSquaresOptions(PathOptions):
