@@ -38,6 +38,10 @@ def _is_same(value: Any, wanted: Any) -> bool:
         return spell(value) == _TRUTH_WORDS.get(text, text)
 
 
+def _assignment(axis: str, value: Any) -> str:
+    return f"{axis}=({value})" if "=" in spell(value) else f"{axis}={spell(value)}"
+
+
 def _labels(grid: pd.DataFrame) -> dict[str, str]:
     """Name each grid point by the axes that tell it from its namesakes."""
     identity, kind, *axes = grid.columns
@@ -45,7 +49,7 @@ def _labels(grid: pd.DataFrame) -> dict[str, str]:
     for name, namesakes in grid.groupby(kind, observed=True):
         varying = [axis for axis in axes if namesakes[axis].nunique(dropna=False) > 1]
         for row in namesakes.to_dict("records"):
-            values = [f"{axis}={spell(row[axis])}" for axis in varying if pd.notna(row[axis])]
+            values = [_assignment(axis, row[axis]) for axis in varying if pd.notna(row[axis])]
             labels[row[identity]] = ", ".join([name, *values])
     return labels
 

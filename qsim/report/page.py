@@ -86,7 +86,7 @@ class _Gallery:
 
     def add(self, picture: Picture) -> dict[str, Any]:
         base = (
-            re.sub(r"[^a-z0-9_.]+", "-", picture.name.lower().replace("τ", "tau"))[:80].strip("-.")
+            re.sub(r"[^a-z0-9_.]+", "-", picture.name.lower().replace("τ", "tau"))[:160].strip("-.")
             or "figure"
         )
         names = chain([base], (f"{base}-{number}" for number in count(2)))

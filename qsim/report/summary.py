@@ -141,7 +141,9 @@ def _metric_cells(frame: pd.DataFrame, name: str, fits: pd.Series) -> list[Numer
 
 
 def _notes(outcomes: Outcomes, columns: Sequence[str], by: Names, target: float | None) -> list[str]:
-    notes = ["Estimate (Monte Carlo standard error), and [count] where it rests on fewer than `fits`."]
+    notes = [
+        "Estimate (Monte Carlo standard error), and [count] where it rests on only some of a row's fits."
+    ]
     pooled = [key for key in outcomes.keys.cell if by is not None and key not in by]
     if pooled := [key for key in pooled if outcomes.fits[key].nunique() > 1]:
         notes.append(f"Averaged over {', '.join(pooled)}.")
@@ -149,7 +151,7 @@ def _notes(outcomes: Outcomes, columns: Sequence[str], by: Names, target: float 
         notes.append(
             f"centred_loss: loss minus the median loss of {outcomes.method_labels[outcomes.reference]}."
         )
-    if "unconverged" in columns and outcomes.fits["unconverged"].any():
+    if "unconverged" in columns and (outcomes.has("rhat_max") or outcomes.has("converged")):
         notes.append(
             f"unconverged (and included): R-hat above {MOST_RHAT}, or a boosting path that hit its cap."
         )

@@ -103,7 +103,9 @@ def _draw_over_tau(outcomes: Outcomes, marks: pd.DataFrame, chart: Chart) -> Fig
     columns = _columns(outcomes, parts, 2 if len(methods) * len(taus) > _CROWDED else 4)
     height = (3.0, 2.2 if len(parts) <= 6 else 1.6, 1.8, 1.5)[columns - 1]
     names = outcomes.scenarios.loc[outcomes.scenarios["scenario_id"].isin(marks["scenario_id"]), "scenario"]
-    comparable = chart.share or (names.nunique() == 1 and marks["response"].nunique() <= 1)
+    comparable = chart.share or (
+        names.nunique() == 1 and marks["response"].nunique() <= 1 and not chart.spread
+    )
     figure, all_axes = panels(len(parts), columns, height, sharey=comparable)
     width = 0.18 if chart.spread else 0.07
     for axes, rows in zip(all_axes, parts, strict=True):

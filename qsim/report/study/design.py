@@ -10,8 +10,6 @@ from qsim.report.page import Block, Listing
 from qsim.report.tables import Table
 from qsim.storage import Entry
 
-_LONGEST_VALUE = 400
-
 DEFINITIONS = {
     "accuracy": "share of effects whose selection equals the truth",
     "sensitivity": "share of the informative effects that are selected",
@@ -37,14 +35,18 @@ def _in_words(value: Any) -> str:
     return ", ".join(map(_in_words, value)) if isinstance(value, list | tuple) else spell(value)
 
 
-def _settings(entries: Sequence[Entry]) -> list[tuple[str, str, str]]:
-    """Each setting of each scenario or method once, with all the values that its grid gives it."""
-    values: dict[tuple[str, str], dict[str, None]] = {}
+def _method_settings(entries: Sequence[Entry]) -> list[tuple[str, str, str]]:
+    """Each label's method and options, defaults included, with all the values that its grid gives them."""
+    values: dict[tuple[str, str], dict[str, dict[str, None]]] = {}
     for entry in entries:
-        for key, value in entry.values.items():
+        options = values.setdefault((entry.name, entry.definition.get("method", entry.name)), {})
+        for key, value in {"formula": entry.definition.get("formula"), **entry.values}.items():
             if value is not None:
-                values.setdefault((entry.name, key), {})[_in_words(value)[:_LONGEST_VALUE]] = None
-    return [(name, key, " | ".join(found)) for (name, key), found in values.items()]
+                options.setdefault(key, {})[_in_words(value)] = None
+    return [
+        (*names, "; ".join(f"{key}: {' or '.join(found)}" for key, found in options.items()))
+        for names, options in values.items()
+    ]
 
 
 def count_of(number: int, noun: str) -> str:
@@ -75,7 +77,7 @@ def design_blocks(outcomes: Outcomes) -> list[Block]:
         "left out; its data are not drawn again. The reference method is "
         f"{outcomes.method_labels[outcomes.reference]}.",
         Table(["scenario", "setting", "values"], _scenario_settings(outcomes), "Scenarios"),
-        Table(["method", "option", "values"], _settings(manifest.methods), "Methods"),
+        Table(["label", "method", "options"], _method_settings(manifest.methods), "Methods"),
         Table(["metric", "definition"], metrics, "Metrics"),
         Listing("The config", manifest.config_text),
     ]
@@ -103,5 +105,5 @@ def provenance_blocks(outcomes: Outcomes) -> list[Block]:
     if runs:
         ended = max((run["ended"] for run in runs if run.get("ended")), default="no run has ended")
         rows += [("runs", str(len(runs))), ("first started", runs[0]["started"]), ("last ended", ended)]
-    rows.append(("CPU time of the fits", f"{outcomes.all_fits['seconds'].sum() / 60:,.1f} minutes"))
+    rows.append(("CPU time of the fits", f"{outcomes.all_fits['seconds'].sum():,.0f} seconds"))
     return [Table(["item", "value"], rows, "Runs that wrote these results")]

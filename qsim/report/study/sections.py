@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from qsim.records.fit import INTERVAL_LEVEL
-from qsim.report.measures import own_metrics
+from qsim.report.measures import fit_metrics, own_metrics
 from qsim.report.outcomes import MOST_RHAT, Outcomes
 from qsim.report.page import Block, Picture
 from qsim.report.study.charts import draw_chart, pages
@@ -18,7 +18,7 @@ from qsim.report.study.marks import Chart
 from qsim.report.study.selection import MOST_EFFECTS, draw_frequencies, draw_inclusion, selection_shares
 from qsim.report.summary import summary_table
 
-MOST_ROWS = 2_000  # of a table
+MOST_ROWS = 5_000  # of a table
 
 ACCURACY = Chart("accuracy", "selection accuracy", share=True)
 EFFECT_COVERAGE = Chart("effect_coverage", "coverage of the effects", INTERVAL_LEVEL, share=True)
@@ -85,9 +85,9 @@ def selection(outcomes: Outcomes) -> list[Block]:
 
 
 def estimation(outcomes: Outcomes) -> list[Block]:
-    of_effects = [Chart("effect_mse", "mse of the effects", log=True), EFFECT_COVERAGE]
+    of_effects = [Chart("effect_mse", "MSE of the effects", log=True), EFFECT_COVERAGE]
     of_quantile = [
-        Chart("mse", "mse of the quantile", log=True),
+        Chart("mse", "MSE of the quantile", log=True),
         Chart("coverage", "coverage of the quantile", INTERVAL_LEVEL, share=True),
     ]
     blocks: list[Block] = [
@@ -153,10 +153,12 @@ def computation(outcomes: Outcomes) -> list[Block]:
         Chart("rhat_max", "largest R-hat", MOST_RHAT, spread=True),
         Chart("mstop", "stopping iteration", log=True, spread=True),
     ]
+    # A stopping iteration that the config fixes is no result.
+    varying = [name for name in fit_metrics(outcomes) if outcomes.fits[name].nunique() > 1]
     return [
         *_figures(outcomes, [Chart("seconds", "CPU seconds per fit", log=True)]),
         *_figures(
             outcomes,
-            [chart for chart in diagnostics if chart.metric not in outcomes.keys.cell],
+            [chart for chart in diagnostics if chart.metric in varying],
         ),
     ]
