@@ -28,6 +28,11 @@ def predictors(model: Model) -> Mapping[str | None, AdditiveModel]:
     return {None: model} if isinstance(model, AdditiveModel) else getattr(model, "predictors", {})
 
 
+def is_distribution(model: Model) -> bool:
+    """Whether a model is of the whole distribution, and so has the same effects at every tau."""
+    return hasattr(model, "parameters")
+
+
 def coefficients(model: Model, aliases: Sequence[Alias]) -> list[Coefficient]:
     if not predictors(model):
         return [Coefficient(None, name, name, value) for name, value in model.slopes().items()]

@@ -13,7 +13,7 @@ from qsim.analysis.request import DEFAULT_METHOD, DEFAULT_TAU, Request, quantile
 from qsim.errors import InputError
 from qsim.fitters.contract import OptionError
 from qsim.readers import ReadOptions
-from qsim.syntax.document import Document, read_document
+from qsim.syntax.document import Document, Keys, read_document
 from qsim.syntax.formula import Formula, expand_range, parse_formula
 
 CONFIG_SUFFIXES = (".yaml", ".yml")
@@ -59,7 +59,6 @@ class FitConfig(BaseModel):
 @dataclass(frozen=True, eq=False)
 class Analysis:
     data: Path
-    formula: Formula
     maps: Mapping[str, Path]
     reading: ReadOptions
     requests: Mapping[Path, Request]  # by the folder that each is saved in
@@ -90,7 +89,7 @@ def plan_analysis(file: Path, flags: Mapping[str, Any], out: Path) -> Analysis:
     maps = {column: _beside(document, name) for column, name in written.maps.items()}
     maps |= {column: Path(name) for column, name in flags.get("maps", {}).items()}
     requests = _requests(document, written, config, formula, out)
-    return Analysis(Path(data), formula, maps, _read_options(config), requests)
+    return Analysis(Path(data), maps, _read_options(config), requests)
 
 
 def _beside(document: Document, name: str) -> Path:
@@ -112,7 +111,9 @@ def _requests(
 ) -> dict[Path, Request]:
     if written.method and written.methods:
         raise document.error(("method",), "give `method` or `methods`, not both")
-    entries = {("methods", index): entry for index, entry in enumerate(written.methods)}
+    entries: dict[Keys, MethodEntry] = {
+        ("methods", index): entry for index, entry in enumerate(written.methods)
+    }
     chosen = {
         at: entry for at, entry in entries.items() if config.method in (None, entry.label or entry.name)
     }

@@ -51,7 +51,7 @@ def fit(
         parse_formula(formula), method, {**(options or {}), **more_options}, tau, seed, rearrange
     )
     reading = ReadOptions(_texts(categorical), _texts(numeric), _texts(missing), decimal, encoding, sheet)
-    loaded = read_for(request.formula, data, maps or {}, reading)
+    loaded = read_for([request], data, maps or {}, reading)
     return _fit_request(request, loaded, reading, data)
 
 
@@ -59,7 +59,7 @@ def run_analysis(analysis: Analysis) -> Iterator[tuple[Path, FitResult]]:
     """Fit and save each method in turn. The folders are checked before any work."""
     for folder in analysis.requests:
         require_free(folder)
-    loaded = read_for(analysis.formula, analysis.data, analysis.maps, analysis.reading)
+    loaded = read_for(list(analysis.requests.values()), analysis.data, analysis.maps, analysis.reading)
     for folder, request in analysis.requests.items():
         result = _fit_request(request, loaded, analysis.reading, analysis.data)
         yield result.save(folder), result

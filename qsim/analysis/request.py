@@ -1,7 +1,8 @@
 """What a user asks to have fitted, checked before any data are read."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +71,15 @@ def quantile_levels(tau: Any) -> tuple[float, ...]:
     return tuple(levels)
 
 
-def read_for(formula: Formula, source: Any, maps: Mapping[str, MapSource], options: ReadOptions) -> Loaded:
-    """Read the formula's columns, each as the kind that its terms need."""
-    effects = formula.effects
+def read_for(
+    requests: Sequence[Request], source: Any, maps: Mapping[str, MapSource], options: ReadOptions
+) -> Loaded:
+    """Read the columns of the formula and of any terms in the options, each as the kind that they need."""
+    further = [
+        effects for request in requests for effects in getattr(request.options, "formulas", {}).values()
+    ]
+    effects = tuple(chain(requests[0].formula.effects, *further))
+    formula = replace(requests[0].formula, effects=effects)
     numbers = {column for effect in effects if effect.kind in ("sm", "te") for column in effect.columns}
     numbers |= {effect.by for effect in effects if effect.by}
     linear = {column for effect in effects if effect.kind == "lin" for column in effect.columns}

@@ -30,7 +30,7 @@ class _Header(NamedTuple):
     names_found: int
     fits_next_row: bool
     cells: int
-    index: int
+    position: int
 
 
 def read_delimited(path: Path, wanted: Sequence[str], options: ReadOptions) -> Table:
@@ -39,7 +39,7 @@ def read_delimited(path: Path, wanted: Sequence[str], options: ReadOptions) -> T
     top = list(islice(filter(str.strip, lines), MOST_TITLE_ROWS))
     headers = {mark: _find_header(_split(path, top, mark, strict=False), wanted) for mark in SEPARATORS}
     separator = max(SEPARATORS, key=lambda mark: _merit(headers[mark], mark))
-    rows = islice(_split(path, lines, separator), headers[separator].index, None)
+    rows = islice(_split(path, lines, separator), headers[separator].position, None)
     return _tabulate(str(path), rows, wanted, separator)
 
 
@@ -159,7 +159,7 @@ def read_workbook(path: Path, wanted: Sequence[str], options: ReadOptions) -> Ta
         raise InputError(
             f"{path}: the sheets {listing(best)} all have these columns; choose one with --sheet"
         )
-    return _tabulate(f"{path}, sheet '{best[0]}'", iter(sheets[best[0]][headers[best[0]].index :]), wanted)
+    return _tabulate(f"{path}, sheet '{best[0]}'", iter(sheets[best[0]][headers[best[0]].position :]), wanted)
 
 
 def _sheets(path: Path, chosen: str | None) -> dict[str, list[Row]]:

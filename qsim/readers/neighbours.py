@@ -30,7 +30,7 @@ def _touching(borders: np.ndarray, gap: float) -> np.ndarray:
     """Regions that meet in more than one place, as in BayesX. A common corner is not enough."""
     pairs = shapely.STRtree(borders).query(borders, predicate="dwithin", distance=gap).T
     pairs = pairs[pairs[:, 0] < pairs[:, 1]]
-    pairs = pairs[np.array([_share_border(*borders[pair], gap) for pair in pairs], dtype=bool)]
+    pairs = pairs[[_share_border(borders[first], borders[second], gap) for first, second in pairs]]
     return pairs[np.lexsort(pairs.T[::-1])].astype(np.intp)
 
 

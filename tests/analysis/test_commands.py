@@ -132,6 +132,6 @@ def test_predict_does_not_overwrite_its_inputs(cli, out):
 def test_the_nigeria_config_is_the_papers_model():
     config = Path(__file__).parents[2] / "configs" / "nigeria.yaml"
     analysis = plan_analysis(config, {"data": Path("nigeria.raw")}, Path("out"))
-    kinds = [effect.kind for effect in analysis.formula.effects]
+    kinds = [effect.kind for effect in analysis.requests[Path("out/nbpss")].formula.effects]
     assert [kinds.count(kind) for kind in ("sm", "lin", "mrf")] == [4, 4 + 16, 1]
     assert [request.options.preset for request in analysis.requests.values()] == ["paper", "paper"]

@@ -24,6 +24,7 @@ def test_every_kind_of_effect_has_a_figure_that_draws(sampled):
     }
     for name in names:
         sampled.plot(name).draw_without_rendering()
+    assert sampled.plot()._repr_png_().startswith(b"\x89PNG")
     with pytest.raises(InputError, match="did you mean 'forest'"):
         sampled.plot("forrest")
 

@@ -60,7 +60,7 @@ def test_the_sampler_finds_the_effects(sampled):
 def test_draws_have_chains_and_agree_with_the_summary(sampled):
     draws = sampled.draws(0.5)
     slope = sampled.summary().query("tau == 0.5 and term == 'lin(income)'").iloc[0]
-    assert draws["lin(income)"].shape == draws["sigma"].shape == (2, 300)
+    assert draws["lin(income)"].shape == draws["level"].shape == (2, 300)
     assert draws["mrf(region)"].shape == (2, 300, 8)
     assert np.quantile(draws["lin(income)"], 0.975) == pytest.approx(slope["upper"], rel=1e-4)
     with pytest.raises(InputError, match=r"y at 0\.25, y at 0\.5"):
@@ -127,3 +127,16 @@ def test_a_notebook_shows_names_as_text(fanned):
     html = exact(fanned.rename(columns={"x": "<b>"}), "y ~ `<b>`")._repr_html_()
     assert "lin(&lt;b&gt;)" in html
     assert "<b>" not in html
+
+
+def test_the_precision_may_use_columns_of_its_own():
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(-1, 1, (2, 1_000))
+    mean, precision = 1 / (1 + np.exp(-x)), np.exp(3 + z)
+    frame = pd.DataFrame({"x": x, "z": z, "y": rng.beta(mean * precision, (1 - mean) * precision)})
+    result = qsim.fit(frame, "y ~ x", "beta-boosting", [0.1, 0.9], precision="z", mstop=500)
+    slopes = result.summary().query("tau == 0.1").set_index(["parameter", "term"])["estimate"]
+    assert slopes["mean", "lin(x)"] == pytest.approx(1, abs=0.1)
+    assert slopes["precision", "lin(z)"] == pytest.approx(1, abs=0.3)
+    assert np.median(result.fitted["precision"] / np.tile(precision, 2)) == pytest.approx(1, abs=0.2)
+    assert repr(result).count("odds ratio") == 1

@@ -35,7 +35,7 @@ def test_a_loaded_fit_is_whole(sampled, tmp_path):
     loaded = qsim.load(sampled.save(tmp_path))
     assert repr(loaded) == repr(sampled)
     assert json.loads((tmp_path / "fit.json").read_text())["format_version"] == 1
-    np.testing.assert_array_equal(loaded.draws(0.5)["sigma"], sampled.draws(0.5)["sigma"])
+    np.testing.assert_array_equal(loaded.draws(0.5)["mrf(region)"], sampled.draws(0.5)["mrf(region)"])
 
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("*/")), ids=lambda folder: folder.name)

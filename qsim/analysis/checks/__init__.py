@@ -65,8 +65,9 @@ def check(
     """
     _require_sensible(result, data, folds, bins, resamples)
     fitted = raw_quantiles(result.fits, result.data.covariates)
+    notes: list[str] = []
     if data is None:
-        scored, notes, quantiles = result.data, [], cross_validate(result, folds)
+        scored, quantiles = result.data, cross_validate(result, folds)
         scored_on, places = f"{scored.rows:,} rows by {folds}-fold cross-validation", {"fitted rows": fitted}
     else:
         scored, notes = read_new_data(data, result.data, result.reading, True, reading)

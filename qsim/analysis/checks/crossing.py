@@ -71,4 +71,4 @@ def _count(
             for at in np.flatnonzero(crossed.any(axis=1))
         )
         ends = grid[anywhere][[0, -1]] if grid is not None and anywhere.any() else (np.nan, np.nan)
-        yield response, where, len(anywhere), int(anywhere.sum()), left, ", ".join(pairs), *ends
+        yield response, where, levels.shape[1], int(anywhere.sum()), left, ", ".join(pairs), *ends

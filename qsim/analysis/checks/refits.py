@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qsim.analysis.aliasing import find_aliases
-from qsim.analysis.checks.tails import Intervals
-from qsim.analysis.coefficients import INTERCEPT, coefficients
+from qsim.analysis.checks.tails import Intervals, varies_with_tau
+from qsim.analysis.coefficients import coefficients
 from qsim.analysis.predictions import raw_quantiles
 from qsim.analysis.progress import progress_bar
 from qsim.analysis.running import run_method
@@ -44,13 +44,13 @@ def bootstrap_coefficients(result: "FitResult", resamples: int) -> Intervals:
     """Percentile intervals from resampled rows, for the linear effects that have no interval yet."""
     batches: dict[Any, list[Fit]] = {}
     for fit, items in result.coefficients.items():
-        if any(item.value.lower is None and item.effect != INTERCEPT for item in items):
+        if any(item.value.lower is None and varies_with_tau(item) for item in items):
             batches.setdefault(fit.diagnostics.get("mstop"), []).append(fit)
     if not (batches and resamples):
         return {}
     data, seed = result.data, Seed.of(result.seed, "bootstrap")
     aliases = find_aliases(parse_formula(result.formula), data.covariates)
-    draws: dict[tuple[Fit, str | None, str], list[float]] = {}
+    draws: dict[tuple[Fit, str], list[float]] = {}
     with progress_bar("Resampling") as progress:
         for number in range(resamples):
             sample = data.take(seed.child(number).generator().integers(data.rows, size=data.rows))
@@ -59,7 +59,7 @@ def bootstrap_coefficients(result: "FitResult", resamples: int) -> Intervals:
                 part = _part(progress, number, resamples)
                 for fit, refit in _refit(result, fits, sample, seed.child(number), fixed, part).items():
                     for item in coefficients(refit.model, aliases):
-                        draws.setdefault((fit, item.parameter, item.term), []).append(item.value.estimate[0])
+                        draws.setdefault((fit, item.term), []).append(item.value.estimate[0])
     ends = [(1 - INTERVAL_LEVEL) / 2, (1 + INTERVAL_LEVEL) / 2]
     return {key: tuple(np.quantile(values, ends).tolist()) for key, values in draws.items()}
 

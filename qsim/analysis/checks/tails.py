@@ -13,7 +13,7 @@ from qsim.records.fit import Fit
 # An interval cannot warn of this itself: a bootstrap never sees beyond the few extreme rows.
 FEW_TAIL_ROWS = 20
 
-Intervals = Mapping[tuple[Fit, str | None, str], tuple[float, float]]  # by fit, parameter and term
+Intervals = Mapping[tuple[Fit, str], tuple[float, float]]  # by fit and term
 
 
 def sides(response: np.ndarray, fitted: np.ndarray) -> np.ndarray:
@@ -36,15 +36,19 @@ def tail_table(fitted: Mapping[Fit, np.ndarray], data: Dataset) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
+def varies_with_tau(item: Coefficient) -> bool:
+    """Whether this is a covariate's effect on a quantile, and not on a mean or a precision."""
+    return item.effect != INTERCEPT and item.parameter is None
+
+
 def coefficient_table(found: Mapping[Fit, Sequence[Coefficient]], intervals: Intervals) -> pd.DataFrame:
     """`width_ratio` compares an interval with that of the level nearest to the median."""
     rows = []
     for fit, items in found.items():
-        for item in (item for item in items if item.effect != INTERCEPT):
+        for item in filter(varies_with_tau, items):
             value = numbers(item.value)
-            ends = intervals.get((fit, item.parameter, item.term), (value["lower"], value["upper"]))
-            term = f"{item.parameter}: {item.term}" if item.parameter else item.term
-            rows.append((fit.response, term, fit.setting.tau, value["estimate"], *ends))
+            ends = intervals.get((fit, item.term), (value["lower"], value["upper"]))
+            rows.append((fit.response, item.term, fit.setting.tau, value["estimate"], *ends))
     table = pd.DataFrame(rows, columns=["response", "term", "tau", "estimate", "lower", "upper"])
     table = table.astype(dict.fromkeys(["tau", "estimate", "lower", "upper"], float))
     table["width"] = table["upper"] - table["lower"]

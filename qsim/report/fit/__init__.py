@@ -1,6 +1,8 @@
 """The report on one fit, or on several side by side. matplotlib is imported only when drawing starts."""
 
 from collections.abc import Sequence
+from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,7 +50,18 @@ def plot(results: Sequence[FitResult], what: str | None = None) -> "Figure":
     if what is not None and what not in pictures:
         raise InputError(unknown("figure", what, pictures))
     with styled():
-        return pictures[what or next(iter(pictures))].draw()
+        figure = pictures[what or next(iter(pictures))].draw()
+    # A notebook shows a figure that pyplot did not make only if the figure can draw itself.
+    figure._repr_png_ = partial(_as_png, figure)  # type: ignore[attr-defined]
+    return figure
+
+
+def _as_png(figure: "Figure") -> bytes:
+    from qsim.report.style import styled
+
+    with styled(), BytesIO() as file:
+        figure.savefig(file, format="png", dpi=130)
+        return file.getvalue()
 
 
 def _labelled(results: Sequence[FitResult], fallbacks: Sequence[str]) -> dict[str, FitResult]:

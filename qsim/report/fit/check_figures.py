@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from qsim.report.style import COLOURS, GUIDE, legend_above, panels
 
 MOST_PANELS = 24
 MOST_LEVELS = 9  # figures of calibration by bin
-_CROSSING = {"color": COLOURS[1], "alpha": 0.25, "linewidth": 0}
+_CROSSING: dict[str, Any] = {"color": COLOURS[1], "alpha": 0.25, "linewidth": 0}
 _BAND = "0.85"
 
 

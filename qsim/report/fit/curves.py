@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from qsim.fitters.additive import summarise_draws
-from qsim.numerics.intervals import simultaneous_band
+from qsim.numerics.intervals import simultaneous_band, summarise_rows
 from qsim.records.dataset import Covariates
 from qsim.records.fit import INTERVAL_LEVEL
 from qsim.report.fit.views import View, effect_label, one_scale, view_panels
@@ -38,6 +38,8 @@ def overview_figure(views: Sequence[View], columns: Sequence[str]) -> Figure:
     for axis, (column, view) in zip(axes, product(columns, views), strict=True):
         if view.term(f"sm({column})"):
             _draw_curve(axis, view, column)
+        else:
+            axis.set_axis_off()
         axis.set(xlabel=column, title=view.title if alone or column == columns[0] else "")
     figure.supylabel(effect_label(views))
     _band_legend(figure, axes)
@@ -53,9 +55,9 @@ def _draw_curve(axis: Axes, view: View, column: str) -> None:
     estimate = estimate[:CURVE_POINTS] - estimate[CURVE_POINTS:].mean()
     if deviations is not None:
         deviations = deviations[:CURVE_POINTS] - deviations[CURVE_POINTS:].mean(axis=0)
-        _, _, lower, upper = summarise_draws(estimate, deviations)
+        lower, upper = estimate + summarise_rows(deviations, INTERVAL_LEVEL)[1:]
         half = simultaneous_band(deviations, INTERVAL_LEVEL)
-        band = {"color": COLOURS[0], "linewidth": 0}
+        band: dict[str, Any] = {"color": COLOURS[0], "linewidth": 0}
         axis.fill_between(
             grid, estimate - half, estimate + half, alpha=0.15, label="95% simultaneous", **band
         )
@@ -79,8 +81,8 @@ def surface_figure(views: Sequence[View], columns: Sequence[str]) -> Figure:
     for view, axis, (first, second, height) in zip(views, axes, surfaces, strict=True):
         filled = axis.contourf(first, second, height, np.linspace(-limit, limit, 22), cmap=DIVERGING)
         step = -(-view.result.data.rows // SHOWN_ROWS)
-        points = (view.result.data.covariates[column][::step] for column in columns)
-        axis.scatter(*points, s=0.8, color="0.15", alpha=0.35, linewidths=0)
+        x, z = (view.result.data.covariates[column][::step] for column in columns)
+        axis.scatter(x, z, s=0.8, color="0.15", alpha=0.35, linewidths=0)
     figure.colorbar(filled, ax=axes, label=effect_label(views), ticks=MaxNLocator(6), fraction=0.04)
     figure.supxlabel(columns[0])
     figure.supylabel(columns[1])

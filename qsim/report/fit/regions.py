@@ -59,9 +59,8 @@ def _draw_outlines(axis: Axes, regions: RegionMap, effect: Estimate) -> Collecti
     axis.autoscale_view()
     if regions.centroids is not None:
         size = min(6, 600 / len(regions.names))
-        axis.scatter(
-            *regions.centroids[_excludes_zero(effect)].T, s=size, c="k", edgecolors="w", linewidths=0.2
-        )
+        x, y = regions.centroids[_excludes_zero(effect)].T
+        axis.scatter(x, y, size, "k", edgecolors="w", linewidths=0.2)
     return shapes
 
 
@@ -79,8 +78,10 @@ def _draw_graph(axis: Axes, regions: RegionMap, effect: Estimate) -> Collection:
     points = layout(regions) if regions.centroids is None else regions.centroids
     axis.add_collection(LineCollection(list(points[regions.edges]), colors="0.8", linewidths=0.4, zorder=1))
     size = min(45, 2_000 / len(points))
-    rims = np.where(_excludes_zero(effect), size / 35, size / 250)
-    return axis.scatter(*points.T, s=size, c=effect.estimate, edgecolors="k", linewidths=rims, zorder=2)
+    rims = np.where(_excludes_zero(effect), size / 35, size / 250).tolist()
+    return axis.scatter(
+        points[:, 0], points[:, 1], size, effect.estimate, edgecolors="k", linewidths=rims, zorder=2
+    )
 
 
 def levels_figure(views: Sequence[View], name: str) -> Figure:
@@ -110,6 +111,6 @@ def levels_figure(views: Sequence[View], name: str) -> Figure:
         axes[0].set_yticks(range(len(rank)), [level[:30] for level in rank])
         for axis in axes:
             axis.tick_params(axis="y", labelsize=5.5)
-    figure.supxlabel(effect_label(views))
+    figure.supxlabel(effect_label(views) + "".join(f", per unit of {by}" for by in terms[0].columns[1:]))
     figure.supylabel(terms[0].columns[0] + ("" if named else ", by rank"))
     return figure

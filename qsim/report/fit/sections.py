@@ -8,6 +8,7 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from qsim.analysis import FitResult
+from qsim.analysis.tables import coefficients_table
 from qsim.records.fit import Fit
 from qsim.report.fit import words
 from qsim.report.fit.curves import curve_figure, overview_figure, surface_figure
@@ -190,7 +191,7 @@ def _status_table(results: Results) -> Table:
     rows = [
         [label, words.level_name(result, fit, "τ"), _selected(fit), words.convergence(fit) or None]
         for label, result in results.items()
-        for fit in result.fits
+        for fit in words.distinct_fits(result)
     ]
     return Table(["fit", "level", "effects selected", "computation"], rows, "The fits")
 
@@ -221,7 +222,7 @@ def _selection_tables(results: Results) -> list[Table]:
             fit
         )
         for label, result in results.items()
-        for fit in result.fits
+        for fit in words.distinct_fits(result)
         if fit.selections
     }
     names = dict.fromkeys(name for column in columns.values() for name in column)
@@ -232,7 +233,9 @@ def _selection_tables(results: Results) -> list[Table]:
 def _effect_tables(results: Results) -> list[Table]:
     tables = []
     for label, result in results.items():
-        frame = result.summary().dropna(subset="estimate").drop(columns=["effect", "inclusion", "selected"])
+        linear = {fit: result.coefficients[fit] for fit in words.distinct_fits(result)}
+        frame = coefficients_table(linear, result.several_responses)
+        frame = frame.drop(columns=["effect", "tau"] if "parameter" in frame else "effect")
         if len(frame):
             note = (
                 "In the data's units, with 95% intervals. Under s(x), this is the linear part of the curve."

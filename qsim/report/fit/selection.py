@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from qsim.analysis import FitResult
-from qsim.analysis.coefficients import INTERCEPT, Coefficient
+from qsim.analysis.coefficients import INTERCEPT, Coefficient, is_distribution
 from qsim.analysis.tables import numbers
 from qsim.records.fit import Fit, Selection
 from qsim.report.fit.views import View, effect_label
+from qsim.report.fit.words import distinct_fits
 from qsim.report.style import DIVERGING, GUIDE, legend_above, panels, series_style
 
 MOST_ROWS = 80
@@ -59,7 +60,8 @@ def forest_figure(views: Sequence[View]) -> Figure:
         axis, level = axes[labels.index(view.label)], levels.index(view.level)
         estimate, lower, upper = np.array([row.get(name, [np.nan] * 3) for name in names]).T
         heights = np.arange(len(names)) + 0.7 * ((level + 0.5) / len(levels) - 0.5)
-        style = series_style(level) | {"linestyle": "none"}
+        style = series_style(level)
+        style["linestyle"] = "none"
         axis.hlines(heights, lower, upper, color=style["color"], linewidth=0.9)
         (handles[view.level],) = axis.plot(estimate, heights, **style)
     for label, axis in zip(labels, axes, strict=True):
@@ -94,7 +96,8 @@ def _inclusion(item: Selection | None) -> float:
 def inclusion_figure(results: Mapping[str, FitResult], response: str) -> Figure:
     """Inclusion probabilities over tau. A method without them shows whether it selected the effect."""
     grouped = {
-        label: [fit for fit in result.fits if fit.response == response] for label, result in results.items()
+        label: [fit for fit in distinct_fits(result) if fit.response == response]
+        for label, result in results.items()
     }
     grouped = {label: fits for label, fits in grouped.items() if any(fit.selections for fit in fits)}
     chosen = {fit: selections_by_name(fit) for fits in grouped.values() for fit in fits}
@@ -102,19 +105,25 @@ def inclusion_figure(results: Mapping[str, FitResult], response: str) -> Figure:
     for name, item in (pair for found in chosen.values() for pair in found.items()):
         sizes[name] = sizes.get(name, 0.0) + _inclusion(item)
     names = _largest(sizes)
-    figure, axes = panels(len(grouped), min(len(grouped), 3), 0.3 + 0.16 * len(names), 0.5, sharey=True)
+    figure, axes = panels(
+        len(grouped), min(len(grouped), 3), max(1.1, 0.3 + 0.16 * len(names)), 0.5, sharey=True
+    )
     for axis, (label, fits) in zip(axes, grouped.items(), strict=True):
         cells = [[chosen[fit].get(name) for fit in fits] for name in names]
         values = np.array([list(map(_inclusion, row)) for row in cells])
         texts = [list(map(selection_text, row)) for row in cells] if len(chosen) <= 20 else []
         image = _heat_map(axis, values, texts, "Blues", 0)
         every = -(-len(fits) * min(len(grouped), 3) // 20)
-        axis.set_xticks(range(0, len(fits), every), [f"{fit.setting.tau:g}" for fit in fits[::every]])
+        axis.set_xticks(range(0, len(fits), every), list(map(_tick, fits[::every])))
         axis.set(xlabel="τ", title=label if len(results) > 1 else "")
     axes[0].set_yticks(range(len(names)), list(map(_short, names)))
     if any(item.inclusion is not None for found in chosen.values() for item in found.values()):
         figure.colorbar(image, ax=axes, label="inclusion probability", fraction=0.03)
     return figure
+
+
+def _tick(fit: Fit) -> str:
+    return "all" if is_distribution(fit.model) else f"{fit.setting.tau:g}"
 
 
 def selection_text(item: Selection | None) -> str:
@@ -130,8 +139,8 @@ def correlation_figure(matrices: Mapping[str, np.ndarray], responses: Sequence[s
         image = _heat_map(axis, matrix, texts, DIVERGING, -1)
         axis.set_xticks(range(len(responses)), responses, rotation=30, ha="right")
         axis.set_yticks(range(len(responses)), responses)
-        axis.set(title=f"τ = {levels}", aspect="equal")
-    figure.colorbar(image, ax=axes, label="correlation", fraction=0.03)
+        axis.set(title=f"τ = {levels}", box_aspect=1, anchor="C")
+    figure.colorbar(image, ax=axes, label="correlation", fraction=0.03, panchor=False)
     return figure
 
 

@@ -17,12 +17,12 @@ def trace_figure(views: Sequence[View]) -> Figure:
     """A column for each view, with the scale and the quantities whose chains mix worst."""
     columns = [_traced(view) for view in views]
     rows = max(map(len, columns))
-    figure, axes = panels(rows * len(views), len(views), 1.0)
+    figure, axes = panels(rows * len(views), len(views), 1.15)
     for position, (view, traced) in enumerate(zip(views, columns, strict=True)):
         for axis, (name, chains) in zip(axes[position :: len(views)], traced.items(), strict=False):
             step = -(-chains.shape[1] // MOST_POINTS)
             axis.plot(np.arange(0, chains.shape[1], step), chains[:, ::step].T, linewidth=0.35, alpha=0.8)
-            axis.set_title(f"{view.level}: {name[:28]}", size=7)
+            axis.set_title(f"{view.level}\n{name[: 100 // len(views)]}", size=7)
     figure.supxlabel("kept draw")
     if 1 < len(lines := axes[0].get_lines()) <= len(COLOURS):
         legend_above(figure, lines, [f"chain {number + 1}" for number in range(len(lines))])

@@ -12,6 +12,7 @@ from qsim.analysis.coefficients import predictors
 from qsim.fitters.additive import AdditiveModel, summarise_draws
 from qsim.records.dataset import Covariates
 from qsim.records.fit import Estimate, Fit
+from qsim.report.fit.words import distinct_fits
 from qsim.report.style import panels
 from qsim.terms.base import Term
 
@@ -57,13 +58,11 @@ class View(NamedTuple):
         return summarise_draws(estimate - estimate.mean(), centred)
 
 
-def all_views(results: Mapping[str, FitResult], response: str, thin: bool = True) -> list[View]:
+def all_views(results: Mapping[str, FitResult], response: str) -> list[View]:
     found = []
     for label, result in results.items():
-        fits = [fit for fit in result.fits if fit.response == response and fit.model is not None]
-        if fits and None not in predictors(fits[0].model):
-            fits = fits[:1]
-        if thin and len(fits) > MOST_LEVELS:
+        fits = [fit for fit in distinct_fits(result) if fit.response == response]
+        if len(fits) > MOST_LEVELS:
             fits = [fits[position] for position in np.linspace(0, len(fits) - 1, 5).round().astype(int)]
         found += [
             View(label if len(results) > 1 else "", result, fit, parameter, model)

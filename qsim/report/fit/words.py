@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qsim.analysis import FitResult
+from qsim.analysis.coefficients import is_distribution
 from qsim.analysis.predictions import rearrangement_notes
 from qsim.analysis.tables import summary_rows
 from qsim.records.fit import Fit
@@ -23,8 +24,13 @@ def heading(result: FitResult, label: str | None = None) -> str:
     return f"{name}: {' '.join(result.formula.split())}, on {result.data.rows:,} rows of {result.source}."
 
 
+def distinct_fits(result: FitResult) -> list[Fit]:
+    """The fits whose effects differ."""
+    return list({fit.response if is_distribution(fit.model) else fit: fit for fit in result.fits}.values())
+
+
 def level_name(result: FitResult, fit: Fit, symbol: str = "tau") -> str:
-    level = f"{symbol} = {fit.setting.tau:g}"
+    level = f"every {symbol}" if is_distribution(fit.model) else f"{symbol} = {fit.setting.tau:g}"
     return f"{fit.response}, {level}" if result.several_responses else level
 
 
@@ -58,13 +64,10 @@ def effect_table(result: FitResult, fit: Fit) -> Table:
     )
     if "inclusion" in frame:
         frame["inclusion"] = pd.Series([probability(value) for value in frame["inclusion"]], dtype=object)
-    whole = f"{fit.response}, at every tau (effects on the link scale)"
-    caption = whole if _is_distribution(fit) else level_name(result, fit)
+    if fit.diagnostics.get("logit_link") and "estimate" in frame:
+        frame["odds ratio"] = np.exp(frame["estimate"].where(frame["parameter"] == "mean"))
+    caption = level_name(result, fit) + (" (effects on the link scale)" if is_distribution(fit.model) else "")
     return Table.of(frame.rename(columns=_HEADINGS), caption, convergence(fit))
-
-
-def _is_distribution(fit: Fit) -> bool:
-    return hasattr(fit.model, "parameters")
 
 
 def probability(value: float | None) -> Numeral | None:
@@ -111,9 +114,7 @@ def notes(result: FitResult) -> list[str]:
 
 
 def describe(result: FitResult) -> list[Words]:
-    # A model of the whole distribution has the same effects at every tau.
-    shown = {fit.response if _is_distribution(fit) else fit: fit for fit in result.fits}
-    tables = [effect_table(result, fit) for fit in shown.values()]
+    tables = [effect_table(result, fit) for fit in distinct_fits(result)]
     return [heading(result), *tables, *correlation_tables(result), *notes(result)]
 
 
