@@ -1,5 +1,8 @@
 """The command line. Each module here is one command: a function of its name that parses, calls and prints."""
 
+import atexit
+import gc
+import io
 import sys
 from importlib import import_module
 from pkgutil import iter_modules
@@ -25,6 +28,10 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing numba and pandas makes many objects and no garbage ...
+    atexit.register(gc.freeze)  # ... and the last collection would walk them all
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may lie outside the console's code page
     try:
         build_app()(prog_name="qsim")
     except (QsimError, OSError) as error:

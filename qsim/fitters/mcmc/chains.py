@@ -1,6 +1,6 @@
 """Eight chains on one layout: their start, and the Python side of the kernel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -10,16 +10,14 @@ from qsim.fitters.mcmc.block import INTERCEPT, State
 from qsim.fitters.mcmc.layout import Layout
 from qsim.fitters.mcmc.likelihood import Likelihood
 from qsim.fitters.mcmc.options import SamplerOptions
-from qsim.fitters.mcmc.sweep import Record, advance
+from qsim.fitters.mcmc.record import Record, RecordedChains
+from qsim.fitters.mcmc.sweep import advance
 from qsim.numerics.draws import generators
-from qsim.numerics.lane_arrays import empty_lanes, indices_of, lanes_of, numbers_of
+from qsim.numerics.lane_arrays import empty_lanes, lanes_of, numbers_of
 from qsim.numerics.lanes import WIDTH
 from qsim.records.seed import Seed
 
-# A call to the kernel visits about this many rows, which takes a fraction of a second. Between calls
-# the residuals are recomputed in double precision, and Python can see a Ctrl-C.
-_VISITS_PER_CALL = 30_000_000
-_MOST_ITERATIONS_PER_CALL = 1_000
+_ROWS_PER_COEFFICIENT = 30  # what a coefficient costs in a sweep, in visits to a row
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +32,7 @@ class Lane:
     bandwidth: float = 0.0
 
 
-class Chains:
+class Chains(RecordedChains):
     """Up to eight lanes, which share the prior's form and whether sigma is learnt. Spare lanes repeat one."""
 
     def __init__(self, layout: Layout, lanes: Sequence[Lane], spread: np.ndarray, unit: float) -> None:
@@ -47,57 +45,24 @@ class Chains:
         self.state = _start_state(layout, lanes)
         prior = import_module(options[0].prior)
         self.prior = prior.start(layout.scales, options, self.state.variances.values, unit)
-        self.restart_record()
-
-    @property
-    def coefficients(self) -> np.ndarray:
-        """The current (coefficients, lanes), in the design's order."""
-        return self.state.coefficients.values[self.layout.place]
+        visits = len(self.response) * len(layout.blocks) + _ROWS_PER_COEFFICIENT * layout.size
+        super().__init__(self.state.coefficients, layout.place, visits)
 
     def restart_record(self) -> None:
-        """Forget the iterations so far, as after warm-up."""
-        self.done = 0
-        self.origin = lanes_of(self.coefficients)
-        self.total = empty_lanes(len(self.layout.place))
+        super().restart_record()
         if hasattr(self.prior, "inclusion"):
             self.prior.inclusion.values[:] = 0
-
-    def mean(self) -> np.ndarray:
-        return self.total.values / self.done
 
     def inclusion(self) -> np.ndarray | None:
         return self.prior.inclusion.values / self.done if hasattr(self.prior, "inclusion") else None
 
-    def run(self, iterations: int, thin: int) -> Iterator[np.ndarray]:
-        """Advance, and yield the kept draws call by call: (draws, coefficients and sigma, lanes).
-
-        The coefficients are given less `origin`.
-        """
-        visits = len(self.response) * len(self.layout.blocks) + 30 * self.layout.size
-        stride = int(np.clip(_VISITS_PER_CALL // visits, 1, _MOST_ITERATIONS_PER_CALL))
-        for first in range(0, iterations, stride):
-            yield self._call_kernel(min(stride, iterations - first), thin)
-
-    def _call_kernel(self, iterations: int, thin: int) -> np.ndarray:
-        layout, width = self.layout, len(self.layout.place) + 1
-        kept = (self.done + iterations) // thin - self.done // thin
-        draws = empty_lanes(kept * width, np.float32)
-        record = Record(self.done, thin, indices_of(layout.place), self.origin, self.total, draws)
+    def advance(self, iterations: int, record: Record) -> None:
         self._refresh_residuals()
-        advance(
-            iterations,
-            layout.blocks,
-            self.state,
-            self.likelihood,
-            self.prior,
-            layout.work,
-            self.random,
-            record,
-        )
-        self.done += iterations
-        return draws.values.reshape(kept, width, WIDTH)
+        blocks, work = self.layout.blocks, self.layout.work
+        advance(iterations, blocks, self.state, self.likelihood, self.prior, work, self.random, record)
 
     def _refresh_residuals(self) -> None:
+        """Clear the rounding errors that single precision has gathered."""
         rows = self.likelihood.rows.values
         with np.errstate(all="ignore"):  # a lane that has failed is reported later, and must not warn here
             rows[1::2] = rows[::2] * (

@@ -2,57 +2,39 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count
+from functools import partial
 
 import numpy as np
 
 from qsim.errors import InputError
 from qsim.fitters.additive import AdditiveModel
 from qsim.fitters.contract import Problem
-from qsim.fitters.mcmc.chains import Lane
+from qsim.fitters.mcmc.calibration import Calibration
 from qsim.fitters.mcmc.layout import Layout, lay_out
 from qsim.fitters.mcmc.options import SamplerOptions
 from qsim.fitters.mcmc.posterior import Posterior, Run
+from qsim.fitters.mcmc.target import Target
 from qsim.numerics.intervals import simultaneous_band, summarise_rows
 from qsim.numerics.lanes import WIDTH
 from qsim.records.fit import INTERVAL_LEVEL, Failure, Fit, Selection, Setting
+from qsim.terms.base import Term
 from qsim.terms.design import SplineSettings, build_design
 
 MOST_KEPT_NUMBERS = 200_000_000  # draws times coefficients, for one fit
 
 
-@dataclass(frozen=True)
-class Standardisation:
-    """The sampler works on `(y - centre) / scale`."""
-
-    centre: float
-    scale: float
-
-    @classmethod
-    def of(cls, y: np.ndarray, units: str) -> "Standardisation":
-        # The quartiles, so that one wild value cannot set the scale of every prior.
-        quartiles = float(np.subtract(*np.quantile(y, [0.75, 0.25]))) / 1.349
-        use_quartiles = units == "standardised" and quartiles > 0
-        return cls(float(np.median(y)), quartiles if use_quartiles else float(y.std(ddof=1)))
-
-    def prior_unit(self, units: str) -> float:
-        """What turns a prior variance in the options' units into one for the standardised response."""
-        return {"standardised": 1, "bayesx": 1 / self.scale, "response": 1 / self.scale**2}[units]
-
-
 def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit | Failure]:
-    y = problem.data.response(problem.response)
-    if np.ptp(y) == 0:
-        raise InputError(f"the response '{problem.response}' has the same value in every row")
-    finished = count()
+    done = 0
     for alike in _grouped(settings, lambda options: options.design_key):
-        layout = _lay_out(problem, alike[0].options)
+        target = prepare(problem, alike[0].options)
         for batch in _batches(alike):
-            done, size = next(finished), len(_batches(settings))
-            yield from _fit_batch(
-                problem, layout, batch, lambda share, done=done: problem.progress((done + share) / size)
-            )
+            progress = partial(_report, problem, done / len(settings), len(batch) / len(settings))
+            yield from _fit_batch(target, batch, progress)
+            done += len(batch)
+
+
+def _report(problem: Problem, before: float, weight: float, share: float) -> None:
+    problem.progress(before + weight * share)
 
 
 def _grouped(settings: Sequence[Setting], key: Callable[[SamplerOptions], Hashable]) -> list[list[Setting]]:
@@ -71,41 +53,22 @@ def _batches(settings: Sequence[Setting]) -> list[list[Setting]]:
     return batches
 
 
-def _lay_out(problem: Problem, options: SamplerOptions) -> Layout:
+def prepare(problem: Problem, options: SamplerOptions) -> Target:
     splines = SplineSettings(knots=options.knots, difference_order=options.difference_order)
     design = build_design(problem.formula.effects, problem.data, splines)
-    return lay_out(design, problem.data.covariates, options.centring)
+    return Target(problem, lay_out(design, problem.data.covariates, options.centring), options.units)
 
 
 def _fit_batch(
-    problem: Problem, layout: Layout, settings: Sequence[Setting], progress: Callable[[float], None]
+    target: Target, settings: Sequence[Setting], progress: Callable[[float], None]
 ) -> Iterator[Fit | Failure]:
-    options, y = settings[0].options, problem.data.response(problem.response)
-    _check_memory(layout, options)
-    standard = Standardisation.of(y, options.units)
-    response = (y - standard.centre) / standard.scale
-    lanes = [
-        [
-            Lane(setting.tau, _standardised(setting.options, standard), seed, response)
-            for seed in _seeds(problem, setting)
-        ]
-        for setting in settings
-    ]
-    run = Run(layout, lanes, np.ones(len(y)), standard.prior_unit(options.units))
+    options = settings[0].options
+    _check_memory(target.layout, options)
+    calibrations = [target.calibration(setting) for setting in settings]
+    lanes = list(map(target.lanes, settings, calibrations))
+    run = Run(target.layout, lanes, target.spread(options), target.prior_unit)
     for index, posterior in run.posteriors(progress):
-        yield _result(problem, layout, settings[index], standard, posterior)
-
-
-def _seeds(problem: Problem, setting: Setting) -> list:
-    named = problem.seed.child(setting.options.model_dump(), setting.tau)
-    return [named.child(chain) for chain in range(setting.options.chains)]
-
-
-def _standardised(options: SamplerOptions, standard: Standardisation) -> SamplerOptions:
-    if options.units != "response":
-        return options
-    shape, rate = options.sigma_prior
-    return options.model_copy(update={"sigma_prior": (shape, rate / standard.scale)})
+        yield _result(target, settings[index], calibrations[index], posterior)
 
 
 def _check_memory(layout: Layout, options: SamplerOptions) -> None:
@@ -118,22 +81,26 @@ def _check_memory(layout: Layout, options: SamplerOptions) -> None:
 
 
 def _result(
-    problem: Problem, layout: Layout, setting: Setting, standard: Standardisation, posterior: Posterior
+    target: Target, setting: Setting, calibration: Calibration | None, posterior: Posterior
 ) -> Fit | Failure:
+    response = target.problem.response
     if not posterior.is_finite:
-        return Failure(setting, problem.response, "the chain left the finite numbers")
-    coefficients = posterior.mean * standard.scale
-    coefficients[0] += standard.centre
-    deviations = posterior.deviations.reshape(len(coefficients), -1) * np.float32(standard.scale)
-    model = AdditiveModel(layout.design, coefficients, deviations, setting.options.chains)
-    sigma = posterior.sigma.astype(float) * standard.scale
+        return Failure(setting, response, "the chain left the finite numbers")
+    coefficients = posterior.mean * target.scale
+    coefficients[0] += target.centre
+    deviations = posterior.deviations.reshape(len(coefficients), -1) * np.float32(target.scale)
+    sigma = posterior.sigma.astype(float) * target.scale
+    diagnostics = {**posterior.diagnostics, "sigma": float(sigma.mean())}
+    if calibration:
+        deviations[0] += target.scale * target.shift_errors(setting, calibration, deviations.shape[1])
+        diagnostics |= {
+            "bandwidth": calibration.bandwidth * target.scale,
+            "shift": calibration.shift * target.scale,
+        }
+    model = AdditiveModel(target.layout.design, coefficients, deviations, setting.options.chains)
+    selections = _selections(target.layout, model, posterior.inclusion)
     return Fit(
-        setting,
-        problem.response,
-        model,
-        _selections(layout, model, posterior.inclusion),
-        {**posterior.diagnostics, "sigma": float(sigma.mean())},
-        arrays={"sigma": sigma},
+        setting, response, model, selections, diagnostics, arrays={} if calibration else {"sigma": sigma}
     )
 
 
@@ -146,7 +113,7 @@ def _selections(layout: Layout, model: AdditiveModel, inclusion: np.ndarray | No
     return tuple(Selection(term.name, _excludes_zero(layout, model, term)) for term in terms)
 
 
-def _excludes_zero(layout: Layout, model: AdditiveModel, term) -> bool:
+def _excludes_zero(layout: Layout, model: AdditiveModel, term: Term) -> bool:
     """Whether a slope's interval, or the simultaneous band of any other effect, leaves out zero."""
     assert model.deviations is not None
     rows, landmarks = layout.design.slices[term.name], layout.prepared[term].landmarks

@@ -10,6 +10,7 @@ from qsim.syntax.formula import KNOT_LIMITS
 
 MOST_ITERATIONS = 100_000_000
 FEWEST_DRAWS = 10
+_STANDARD_ERRORS_THAT_MATTER = 4
 
 Pair = tuple[PositiveFloat, PositiveFloat]
 
@@ -66,11 +67,15 @@ class SamplerOptions(ChainOptions):
 
     @property
     def design_key(self) -> Hashable:
-        return self.knots, self.difference_order, self.centring
+        return self.knots, self.difference_order, self.centring, self.units
 
     @property
     def batch_key(self) -> Hashable:
         return tuple(value for name, value in self if name not in self.lane_options)
+
+    def given_standard_error(self, standard_error: float) -> Self:
+        """These options, with defaults filled in that depend on how well the data fix a standardised slope."""
+        return self
 
 
 class NbpssOptions(SamplerOptions):
@@ -79,14 +84,14 @@ class NbpssOptions(SamplerOptions):
         {"alpha", "c", "a", "b", "r", "pi_prior", "sigma_prior"}
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "paper": {**_AS_BAYESX, "share_pi": "linear", "alpha": 0.1, "c": 0.1}
+        "paper": {**_AS_BAYESX, "share_pi": "linear", "alpha": 0.1, "c": 0.1, "a": 5.0}
     }
 
     alpha: float = Field(0.1, ge=1e-6, lt=0.5)
     """The prior chance that an included effect stays below c, and that an excluded one exceeds it."""
-    c: PositiveFloat = 0.1
-    """The size at which an effect starts to matter: its largest absolute value, in `units`."""
-    a: float = Field(5, ge=0.5, le=1_000)
+    c: PositiveFloat | None = None
+    """The size at which an effect starts to matter: its peak, in `units`. By default 4 standard errors."""
+    a: float = Field(2.0, ge=0.5, le=1_000)
     """The shape of the inverse gamma prior of the slab's variance."""
     b: PositiveFloat | None = None
     """Its rate, for every effect; elicited from alpha and c if not given."""
@@ -96,6 +101,9 @@ class NbpssOptions(SamplerOptions):
     """The parameters of the beta prior of an inclusion probability."""
     share_pi: Literal["none", "linear", "kind", "all"] = "none"
     """Which effects share one inclusion probability."""
+
+    def given_standard_error(self, standard_error: float) -> Self:
+        return self.model_copy(update={"c": self.c or _STANDARD_ERRORS_THAT_MATTER * standard_error})
 
 
 class LassoOptions(SamplerOptions):

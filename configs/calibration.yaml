@@ -1,0 +1,94 @@
+# qsim's calibrated default beside the published sampler, on the paper's scenarios and on harder ones.
+name: calibration
+seed: 2027
+replications: 100
+tau: [0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95]
+formula: y ~ s(x1..x8) + mrf(region)
+
+functions:
+  f1(x): standardize(x)
+  f2(x): standardize(x + (2 * x - 2)^2 / 5.5)
+  f3(x): standardize(-x + pi * sin(pi * x))
+  f4(x): standardize(0.5 * x + 15 * dnorm(2 * (x - 0.2)) - dnorm(x + 0.4))
+  curves(a, b, c, d): f1(a) + f2(b) + f3(c) + f4(d)
+  g: center(sin(u) * cos(v / 2))
+  mu: curves(x1..x4) + 1.5 * curves(x5..x8) + 2 * curves(x9..x12) + spatial * 4 * g
+
+scenarios:
+  # The paper's nine, as in homoscedastic.yaml, location-scale.yaml and quantile-specific.yaml.
+  - &paper
+    name: homoscedastic
+    formula: y ~ s(x1..x16) + mrf(region)
+    n: [200, 1000]
+    n_test: 2000
+    parameters:
+      spatial: [false, true]
+    covariates:
+      x1..x16: uniform(-2, 2)
+    map: {column: region, regions: 327}
+    location: mu
+    scale: sd(mu) / sqrt(20)
+    informative:
+      lin(x1..x12) + sm(x2..x4) + sm(x6..x8) + sm(x10..x12): true
+      mrf(region): spatial
+  - <<: *paper
+    name: location-scale
+    n: [1000, 2000]
+    scale: exp((curves(x1..x4) + spatial * g) / 2)
+  - <<: *paper
+    name: quantile-specific
+    n: 1000
+    parameters: {spatial: true}
+    covariates:
+      x1..x16: standardize(uniform(-2, 2))
+    location: >
+      qnorm(0.75) * (1 + x1) + (2 * x2)^2 + 1 + qnorm(0.1) * (1 + x3) + (2 * x4)^2
+      + x5 - sin(2 * x5) - x6 + 4 * g
+    scale: (1 + x1) + 1.5 * (x2^2 + 0.5) + (1 + x3) + g
+    informative:
+      lin(x1): tau != 0.25
+      lin(x3): tau != 0.9
+      lin(x5) + lin(x6) + sm(x2) + sm(x4) + sm(x5) + mrf(region): true
+
+  # New ones. Each has four or five active covariates of eight, and a map in the model that has no effect.
+  - &new
+    name: t3
+    n: 1000
+    n_test: 2000
+    parameters: {spatial: false}
+    covariates:
+      x1..x8: uniform(-2, 2)
+    map: {column: region, regions: 327}
+    location: curves(x1..x4)
+    error: t(3)
+  - <<: *new
+    name: skewed
+    error: standardize(chisq(3))
+  - <<: *new
+    name: bimodal
+    error: mixture(normal(-1, 0.5), normal(1, 0.5))
+  - <<: *new
+    name: additive-scale
+    scale: 1.2 + 0.15 * x1 + 0.35 * x5
+    error: normal
+  - <<: *new
+    name: correlated
+    correlation: ar(0.7)
+    error: normal
+  - <<: *new
+    name: rounded
+    error: normal
+    round: 1
+    informative:
+      lin(x1..x4) + sm(x2..x4): true
+  - <<: *new
+    name: noise
+    location: 0
+    error: normal
+
+# Both get shorter chains than the paper's, which keeps the study near half a CPU-hour.
+methods:
+  - {name: nbpss, label: default, warmup: 500, iterations: 2000, thin: 4}
+  - {name: nbpss, label: published, preset: paper, warmup: 500, iterations: 2000, thin: 4}
+
+reference: published

@@ -1,0 +1,75 @@
+"""Short fits that learn each row's spread and the shape of the residuals. They serve every tau alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qsim.fitters.mcmc.calibration import calibrate, residual_law
+from qsim.fitters.mcmc.chains import Chains, Lane
+from qsim.fitters.mcmc.layout import Layout
+from qsim.fitters.mcmc.options import NbpssOptions
+from qsim.numerics.lanes import WIDTH
+from qsim.records.seed import Seed
+
+_WARMUP, _ITERATIONS, _THIN = 150, 150, 3
+_ROUNDS = 2
+# Left-out residuals overstate the errors and left-in ones understate them. Leaning towards the first errs on
+# the side of wide intervals and few false selections.
+_LEFT_IN_SHARE = 0.25
+_SPREAD_LEVEL = 0.75  # the log of a residual's size is pinned down better at this level than at its median
+_ROWS_AT_ONCE = 2_000
+_OPTIONS = NbpssOptions(calibrate=False, c=0.05)
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    spread: np.ndarray  # by row, with geometric mean 1
+    law: np.ndarray  # of a residual over its row's spread
+    leverage: float  # effective parameters per row
+
+
+def run_pilot(layout: Layout, response: np.ndarray, seed: Seed) -> Pilot:
+    """Fit the median, then the log size of its residuals, and both again with the spread that this gave."""
+    spread = equal = np.ones(len(response))
+    for round_ in range(_ROUNDS):
+        residuals, left_in, leverage = _residuals(
+            layout, response, 0.5, spread, None, seed.child("median", round_)
+        )
+        size = np.abs(residuals - np.median(residuals))
+        log_size = np.log(size + 0.1 * spread * (np.median(size / spread) or size.mean()))
+        sigma = calibrate(residual_law(log_size - np.log(spread)), _SPREAD_LEVEL, 0).sigma
+        unexplained, _, _ = _residuals(
+            layout, log_size, _SPREAD_LEVEL, equal, sigma, seed.child("spread", round_)
+        )
+        log_spread = log_size - unexplained
+        spread = np.exp(log_spread - log_spread.mean())
+    errors = residuals + _LEFT_IN_SHARE * (left_in - residuals)
+    return Pilot(spread, residual_law(errors / spread), leverage)
+
+
+def _residuals(
+    layout: Layout, response: np.ndarray, tau: float, spread: np.ndarray, sigma: float | None, seed: Seed
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Each row's residual from a fit without it and with it, and the effective parameters per row."""
+    lanes = [Lane(tau, _OPTIONS, seed.child(lane), response, sigma) for lane in range(WIDTH)]
+    chains = Chains(layout, lanes, spread, 1.0)
+    for _ in chains.run(_WARMUP, _WARMUP + 1):
+        pass
+    chains.restart_record()
+    draws = np.hstack(np.concatenate(list(chains.run(_ITERATIONS, _THIN))), dtype=float)
+    coefficients, sigmas = draws[:-1] + np.tile(chains.origin.values, _ITERATIONS // _THIN), draws[-1]
+    parts = []
+    for first in range(0, len(response), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        residuals = response[rows, None] - layout.matrix[rows] @ coefficients
+        loss = residuals * (tau - (residuals < 0)) / (sigmas.mean() * spread[rows, None])
+        parts.append([_reweigh(residuals, loss), residuals.mean(axis=1), loss.var(axis=1)])
+    left_out, left_in, influence = np.hstack(parts)
+    return left_out, left_in, float(influence.mean())
+
+
+def _reweigh(residuals: np.ndarray, loss: np.ndarray) -> np.ndarray:
+    """Take each row out of the posterior by importance weights, truncated as in Ionides (2008)."""
+    weights = np.exp(loss - loss.max(axis=1, keepdims=True))
+    weights = np.minimum(weights, weights.mean(axis=1, keepdims=True) * np.sqrt(loss.shape[1]))
+    return np.vecdot(weights, residuals) / weights.sum(axis=1)

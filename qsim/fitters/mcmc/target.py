@@ -1,0 +1,88 @@
+"""What the chains of a setting sample: the response in standard units, and its working likelihood."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qsim.errors import InputError
+from qsim.fitters.contract import Problem
+from qsim.fitters.mcmc.calibration import Calibration, calibrate
+from qsim.fitters.mcmc.chains import Lane
+from qsim.fitters.mcmc.layout import Layout
+from qsim.fitters.mcmc.options import SamplerOptions
+from qsim.fitters.mcmc.pilot import Pilot, run_pilot
+from qsim.records.fit import Setting
+from qsim.records.seed import Seed
+
+_NORMAL_QUARTILE_RANGE = 1.349
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A problem in the sampler's units, `(y - centre) / scale`, for all settings of one design."""
+
+    problem: Problem
+    layout: Layout
+    units: str
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        y = self.problem.data.response(self.problem.response)
+        if np.ptp(y) == 0:
+            raise InputError(f"the response '{self.problem.response}' has the same value in every row")
+        return y
+
+    @cached_property
+    def centre(self) -> float:
+        return float(np.median(self.y))
+
+    @cached_property
+    def scale(self) -> float:
+        # From the quartiles by default, so that one wild value cannot set the scale of every prior.
+        quartiles = float(np.subtract(*np.quantile(self.y, [0.75, 0.25]))) / _NORMAL_QUARTILE_RANGE
+        return quartiles if self.units == "standardised" and quartiles > 0 else float(self.y.std(ddof=1))
+
+    @cached_property
+    def response(self) -> np.ndarray:
+        return (self.y - self.centre) / self.scale
+
+    @property
+    def prior_unit(self) -> float:
+        """What turns a prior variance in the options' units into one for the standardised response."""
+        return {"standardised": 1, "bayesx": 1 / self.scale, "response": 1 / self.scale**2}[self.units]
+
+    @cached_property
+    def pilot(self) -> Pilot:
+        return run_pilot(self.layout, self.response, self.problem.seed.child("pilot"))
+
+    def spread(self, options: SamplerOptions) -> np.ndarray:
+        return self.pilot.spread if options.calibrate else np.ones(len(self.y))
+
+    def calibration(self, setting: Setting) -> Calibration | None:
+        return (
+            calibrate(self.pilot.law, setting.tau, self.pilot.leverage) if setting.options.calibrate else None
+        )
+
+    def seed(self, setting: Setting) -> Seed:
+        return self.problem.seed.child(setting.options.model_dump(), setting.tau)
+
+    def lanes(self, setting: Setting, calibration: Calibration | None) -> list[Lane]:
+        """One lane for each of the setting's chains."""
+        options, response, fixed = setting.options, self.response, {}
+        information = float(len(response))  # as if no covariate explained anything
+        if self.units == "response":
+            shape, rate = options.sigma_prior
+            options = options.model_copy(update={"sigma_prior": (shape, rate / self.scale)})
+        if calibration:
+            response = response + calibration.shift * self.pilot.spread
+            fixed = {"sigma": calibration.sigma, "bandwidth": calibration.bandwidth}
+            information = calibration.information * np.sum(self.pilot.spread**-2)
+        options = options.given_standard_error((information * self.prior_unit) ** -0.5)
+        seeds = [self.seed(setting).child(chain) for chain in range(options.chains)]
+        return [Lane(setting.tau, options, seed, response, **fixed) for seed in seeds]
+
+    def shift_errors(self, setting: Setting, calibration: Calibration, count: int) -> np.ndarray:
+        """Draws of the error in the calibration's shift, which the chains take as known."""
+        sd = self.pilot.spread.mean() * np.sqrt(calibration.shift_variance / len(self.y))
+        return self.seed(setting).child("shift").generator().normal(0, sd, count)
