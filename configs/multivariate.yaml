@@ -40,7 +40,7 @@ methods:
     label: joint
     warmup: 2000
     iterations: 4000
-  - name: lasso
+  - name: l-half
     label: separate
     warmup: 2000
     iterations: 4000

@@ -1,7 +1,6 @@
 """Log-likelihood and generalised R^2, for models that have a density."""
 
 import numpy as np
-from scipy import special
 
 from qsim.records.dataset import Dataset
 from qsim.records.fit import Fit
@@ -35,31 +34,13 @@ def generalised_r2(fitted: float, null: float | None) -> float | None:
 
 
 def _common_null(train: Dataset, scored: Dataset, response: str) -> float | None:
+    from qsim.families.beta import constant_fit, log_density  # slow to import, and few studies need it
+
     key = ("beta null", response)
     if key not in scored.covariates.derived:
         seen, new = train.response(response), scored.response(response)
-        fits = all(values.min() > 0 and values.max() < 1 for values in (seen, new)) and np.ptp(seen) > 0
-        scored.covariates.derived[key] = _mean_log_density(fit_beta(seen), new) if fits else None
+        shares = all(values.min() > 0 and values.max() < 1 for values in (seen, new))
+        scored.covariates.derived[key] = (
+            float(log_density(new, *constant_fit(seen)).mean()) if shares else None
+        )
     return scored.covariates.derived[key]
-
-
-def _mean_logs(values: np.ndarray) -> np.ndarray:
-    return np.array([np.log(values).mean(), np.log1p(-values).mean()])
-
-
-def _mean_log_density(shapes: np.ndarray, values: np.ndarray) -> float:
-    return float((shapes - 1) @ _mean_logs(values) - special.betaln(*shapes))
-
-
-def fit_beta(values: np.ndarray) -> np.ndarray:
-    """The two shapes of greatest likelihood, by Newton's method from the moment estimates."""
-    mean, logs = values.mean(), _mean_logs(values)
-    shapes = np.array([mean, 1 - mean]) * max(mean * (1 - mean) / values.var() - 1, 1e-3)
-    for _ in range(100):
-        score = logs - special.digamma(shapes) + special.digamma(shapes.sum())
-        information = np.diag(special.polygamma(1, shapes)) - special.polygamma(1, shapes.sum())
-        step = np.linalg.solve(information, score)
-        shapes = shapes + step / max(1, 2 * (-step / shapes).max())  # a shape may at most halve
-        if np.abs(step / shapes).max() < 1e-10:
-            break
-    return shapes

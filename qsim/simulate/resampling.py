@@ -71,14 +71,10 @@ def resampling_scheme(name: str, arguments: list[float], rows: int) -> Scheme:
 
 
 def squeezed(data: Dataset) -> Dataset:
-    """Move shares off 0 and 1 by `(y (n - 1) + 0.5) / n` (Smithson and Verkuilen 2006)."""
-    low, high = data.responses.min(), data.responses.max()
-    if low < 0 or high > 1:
-        hint = "; divide percentages by 100" if low >= 0 and high <= 100 else ""
-        raise InputError(
-            f"squeeze needs a response from 0 to 1, and this runs from {low:g} to {high:g}{hint}"
-        )
-    return replace(data, responses=(data.responses * (data.rows - 1) + 0.5) / data.rows)
+    from qsim.families.beta import check_shares, squeeze  # slow to import, and few studies need it
+
+    check_shares(data.responses, "a response to squeeze")
+    return replace(data, responses=squeeze(data.responses, data.rows))
 
 
 @dataclass(frozen=True, eq=False)

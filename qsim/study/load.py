@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -174,9 +174,22 @@ def _check_formulas(
         with formula_place(document, points[scenario]).at("formula"):
             _check_formula(scenario, scenario.formula)
         for position, entry in enumerate(entries):
-            if entry.formula and entry.runs_on(scenario):
-                with document.at("methods", position, "formula"):
-                    _check_formula(scenario, entry.formula)
+            for key, formula in _own_formulas(entry, scenario):
+                with document.at("methods", position, key):
+                    _check_formula(scenario, formula)
+
+
+def _own_formulas(entry: MethodEntry, scenario: Scenario) -> Iterator[tuple[str, Formula]]:
+    """A method's own model, and any further right-hand sides that its options list as `formulas`."""
+    if not entry.runs_on(scenario):
+        return
+    if entry.formula:
+        yield "formula", entry.formula
+    for variant in (
+        entry.variants if isinstance(getattr(entry.method.options, "formulas", None), property) else ()
+    ):
+        for option, effects in getattr(variant.options, "formulas", {}).items():
+            yield option, replace(scenario.formula, effects=effects)
 
 
 def _check_formula(scenario: Scenario, formula: Formula) -> None:
@@ -192,4 +205,6 @@ def _check_formula(scenario: Scenario, formula: Formula) -> None:
                 raise InputError(f"{effect.name} needs a map of '{effect.columns[0]}'{has}")
         build_design(formula.effects, data, SplineSettings())
     except InputError as error:
-        raise InputError(f"the formula does not suit the scenario '{scenario.name}': {error}") from None
+        unread = "data" in scenario.values and not set(formula.columns) <= set(scenario.formula.columns)
+        cause = f"{error} (only the columns of the scenario's own formula are read)" if unread else error
+        raise InputError(f"the formula does not suit the scenario '{scenario.name}': {cause}") from None

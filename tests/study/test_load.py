@@ -111,6 +111,7 @@ def test_the_example():
         ("label: boost", "lable: boost", "line 18: unknown key 'lable'; did you mean 'label'"),
         ("label: boost", "label: nbpss", "line 18: two methods are called 'nbpss'"),
         ("label: boost", "formula: y ~ x7", "line 18: .*unknown column 'x7'"),
+        ("boosting\n    label: boost", "beta-boosting\n    precision: x7", "line 18: .*unknown column 'x7'"),
         ("label: boost", "scenarios: wigly", "line 18: .*did you mean 'wiggly'"),
         ("seed: 1", "reference: nbpss", "line 2: reference: nbpss has several variants; add its alpha"),
         ("seed: 1", "reference: {method: nbpss, alpha: 0.3}", "line 2: .*never runs with alpha = 0.3"),

@@ -120,7 +120,7 @@ def test_a_generator_with_its_truth(folder):
         ({"data": "d.csv", "resampling": "cv(99)"}, r"\.resampling: cv\(folds\)"),
         ({"data": "d.csv", "resampling": "split(20)"}, "such as 0.2"),
         ({"data": "d.csv", "resampling": "boostrap"}, "did you mean 'bootstrap'"),
-        ({"data": "d.csv", "formula": "x ~ g", "squeeze": True}, "divide percentages"),
+        ({"data": "d.csv", "formula": "x ~ g", "squeeze": True}, "divide them by 100"),
         ({"data": "d.csv", "formula": "y ~ z"}, "unknown column 'z'"),
         ({"n": 9, "generator": "mine.py:short"}, r"\.generator: .*'x' with the shape \(3,\)"),
         ({"n": 9, "generator": "mine.py:broken"}, r"ZeroDivisionError \(mine.py, line 15\)"),
