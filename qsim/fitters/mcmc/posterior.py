@@ -35,13 +35,20 @@ class Posterior:
 class Sampling:
     """Settings that share their chain options. Their chains fill the batches in order; none affects another.
 
-    `monitor` turns a draw into the quantities whose convergence is judged.
+    `monitor` turns a draw into the quantities whose convergence is judged. With `iterations: auto`, that is
+    first done after `first_look` iterations.
     """
 
     def __init__(
-        self, batches: Sequence[Any], settings: int, options: ChainOptions, monitor: sparse.csr_array
+        self,
+        batches: Sequence[Any],
+        settings: int,
+        options: ChainOptions,
+        monitor: sparse.csr_array,
+        first_look: int = _BLOCK,
     ) -> None:
         self.batches, self.settings, self.options, self.monitor = batches, settings, options, monitor
+        self.first_look = first_look
         self.thin = self.options.thin
         self.draws: list[list[np.ndarray]] = [[] for _ in self.batches]
 
@@ -57,7 +64,7 @@ class Sampling:
             self._advance(
                 self._next_block(),
                 self.thin,
-                lambda done: progress(min((options.warmup + done) / planned, 0.99)),
+                lambda done, planned=planned: progress(min((options.warmup + done) / planned, 0.99)),
             )
             for setting in list(waiting):
                 posterior = self._posterior(setting)
@@ -79,7 +86,10 @@ class Sampling:
         if self.options.iterations != "auto":
             return self.options.iterations
         # Blocks grow with the chain, so that looking stays cheap beside sampling.
-        return min(max(_BLOCK, self.done // 4, 100 * self.thin), self.options.most_iterations - self.done)
+        return min(
+            max(_BLOCK, self.first_look - self.done, self.done // 4, 100 * self.thin),
+            self.options.most_iterations - self.done,
+        )
 
     def _is_last_block(self) -> bool:
         return self.options.iterations != "auto" or self.done >= self.options.most_iterations

@@ -19,6 +19,7 @@ from qsim.priors.l_half import half_penalty
 from qsim.records.seed import Seed
 
 INTERCEPT_VARIANCE = 1e4
+_FIRST_LOOK = 4_000  # iterations; sweeps are cheap, and the correction needs a good covariance of the draws
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,7 @@ def sample(layout: Layout, targets: Sequence[Target], progress: Callable[[float]
     recorded = len(batches[0].origin)
     varying = recorded if targets[0].scale is None else len(batches[0].state.coefficients)
     monitor = sparse.eye_array(varying, recorded + 1, dtype=np.float32, format="csr")
-    found = dict(Sampling(batches, len(targets), options, monitor).posteriors(progress))
+    found = dict(Sampling(batches, len(targets), options, monitor, _FIRST_LOOK).posteriors(progress))
     return [found[index] for index in range(len(targets))]
 
 

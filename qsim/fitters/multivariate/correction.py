@@ -1,17 +1,17 @@
-"""Move a joint fit onto its quantiles.
+"""Move a joint fit onto its quantiles, and give it the spread of its error.
 
 With two or more responses the likelihood is not the check loss, so under errors of any law but its own
 it estimates some other location. Only an intercept is off if the errors have one law in all rows; slopes are
 off too if their spread depends on the covariates. So each response's residuals get a quantile regression of
-their own, which is consistent under any law, and its coefficients are added.
+their own, which is consistent under any law, and its coefficients are added to the joint fit's.
 
 That regression is the same sampler with one response, where the likelihood is the check loss. Its scale is
-fixed at `tau * (1 - tau) / density`, which gives its posterior the spread of the estimate. Its slopes have the
-L1/2 prior, in units of their standard error: where the joint fit is right, they stay small and it is kept.
+fixed at `tau * (1 - tau) / density`, which gives its posterior the spread of the estimate. Its slopes have
+the L1/2 prior, in units of their standard error: where the joint fit is right, they stay small.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -20,26 +20,45 @@ from qsim.families.quantile import spread
 from qsim.fitters.mcmc.posterior import Posterior
 from qsim.fitters.multivariate.chains import Target, sample
 from qsim.fitters.multivariate.layout import Layout
+from qsim.records.seed import Seed
 
-_PRIOR = {"lambda_prior": (1.0, 1.0), "smoothing": 0.0}
+_OPTIONS = {"lambda_prior": (1.0, 1.0), "smoothing": 0.0}
+_WORST = {"ess_min": min, "rhat_max": max, "converged": min, "iterations": max}
+
+
+@dataclass(frozen=True, eq=False)
+class _Residuals:
+    """One response's residuals from the joint fit."""
+
+    values: np.ndarray
+    tau: float
+    quantile: float
+    error: float  # the standard error of that quantile, and of a lone standardised slope
+
+    @classmethod
+    def of(cls, values: np.ndarray, tau: float) -> "_Residuals":
+        error = np.sqrt(tau * (1 - tau) / len(values)) * inverse_density(values, tau)
+        return cls(values, tau, float(np.quantile(values, tau)), error)
+
+    def target(self, joint: Target, seed: Seed) -> Target:
+        scale = np.sqrt(self.tau * (1 - self.tau) * len(self.values))
+        scaled = (self.values - self.quantile) / self.error
+        return Target(
+            scaled[None], np.array([self.tau]), joint.options.model_copy(update=_OPTIONS), seed, scale
+        )
 
 
 def correct(
-    layout: Layout, target: Target, margins: Sequence[Posterior], progress: Callable[[float], None]
+    layout: Layout, joint: Target, margins: Sequence[Posterior], progress: Callable[[float], None]
 ) -> list[Posterior]:
     """`margins` are the joint posterior of each response's coefficients, and `layout` is for one response."""
-    rows = len(layout.matrix)
-    options = target.options.model_copy(update=_PRIOR)
-    targets, starts, errors = [], [], []
-    for index, (margin, tau) in enumerate(zip(margins, target.levels, strict=True)):
-        residuals = target.responses[index] - layout.matrix @ margin.mean
-        starts.append(np.quantile(residuals, tau))
-        errors.append(np.sqrt(tau * (1 - tau) / rows) * inverse_density(residuals, tau))
-        scaled = (residuals - starts[-1]) / errors[-1]
-        seed = target.seed.child("correction", index)
-        targets.append(Target(scaled[None], np.array([tau]), options, seed, np.sqrt(tau * (1 - tau) * rows)))
-    information = layout.matrix.T @ layout.matrix / rows
-    parts = zip(margins, sample(layout, targets, progress), starts, errors, strict=True)
+    left = [
+        _Residuals.of(y - layout.matrix @ margin.mean, tau)
+        for y, margin, tau in zip(joint.responses, margins, joint.levels, strict=True)
+    ]
+    targets = [one.target(joint, joint.seed.child("correction", index)) for index, one in enumerate(left)]
+    information = (layout.matrix.T @ layout.matrix / len(layout.matrix)).astype(np.float32)
+    parts = zip(margins, sample(layout, targets, progress), left, strict=True)
     return [_combine(*part, information) for part in parts]
 
 
@@ -54,23 +73,42 @@ def inverse_density(residuals: np.ndarray, tau: float) -> float:
     return width * np.sqrt(2 * np.pi) * np.exp(score**2 / 2)
 
 
-def _combine(
-    joint: Posterior, change: Posterior, start: float, error: float, information: np.ndarray
-) -> Posterior:
-    """Had the joint fit been another of its draws, the change would have undone a part of the difference.
-
-    That part is the change's covariance times the information: all where the data decide the change, and
-    nothing where its prior does.
-    """
+def _combine(joint: Posterior, change: Posterior, left: _Residuals, information: np.ndarray) -> Posterior:
     size, chains, _ = joint.deviations.shape
-    count = min(joint.deviations.shape[2], change.deviations.shape[2])
-    first, second = (part.deviations[:size, :, -count:].reshape(size, -1) for part in (joint, change))
-    undone = second @ ((second.T @ information).astype(np.float32) / second.shape[1]) @ first
-    mean = joint.mean + error * change.mean[:size]
-    mean[0] += start
-    deviations = (first - undone + np.float32(error) * second).reshape(size, chains, count)
-    worst = {"ess_min": min, "rhat_max": max, "converged": min, "iterations": max}
+    deviations = _deviations(joint.deviations, change.deviations[:size], np.float32(left.error), information)
+    mean = joint.mean + left.error * change.mean[:size]
+    mean[0] += left.quantile + _optimism(left, deviations, information)
     diagnostics = {
-        name: pick(joint.diagnostics[name], change.diagnostics[name]) for name, pick in worst.items()
+        name: pick(joint.diagnostics[name], change.diagnostics[name]) for name, pick in _WORST.items()
     }
-    return replace(joint, mean=mean, deviations=deviations, diagnostics=diagnostics)
+    return replace(joint, mean=mean, deviations=deviations.reshape(size, chains, -1), diagnostics=diagnostics)
+
+
+def _deviations(
+    joint: np.ndarray, change: np.ndarray, error: np.float32, information: np.ndarray
+) -> np.ndarray:
+    """The change's draws, plus what it leaves of the joint fit's.
+
+    The joint draws are first widened until the intercept has its standard error. Had the joint fit been one
+    of them, the change would have undone a part of the difference. That part is the change's covariance times
+    the information: everything where the data decide the change, and nothing where its prior does.
+    """
+    count = min(joint.shape[2], change.shape[2])
+    joint, change = (
+        draws[:, :, np.arange(count) * draws.shape[2] // count].reshape(len(draws), -1)
+        for draws in (joint, change)
+    )
+    joint = joint * max(error / joint[0].std(), 1)
+    undone = change @ (change.T @ information) / change.shape[1] @ joint
+    return joint - undone + error * change
+
+
+def _optimism(left: _Residuals, deviations: np.ndarray, information: np.ndarray) -> float:
+    """How much further out the quantile lies in fresh rows, which the slopes were not fitted to.
+
+    With a leverage of h per row, their residuals have about `1 + 2 h` times the variance.
+    """
+    slopes = deviations[1:] / np.float32(left.error)
+    parameters = float(np.mean(np.vecdot(slopes, information[1:, 1:] @ slopes, axis=0)))
+    widening = np.sqrt(1 + 2 * parameters / len(left.values))
+    return (widening - 1) * (left.quantile - np.median(left.values))

@@ -45,7 +45,7 @@ class Standardised:
         return np.array([levels[name] for name in self.names])
 
     def restore(self, response: int, coefficients: np.ndarray) -> np.ndarray:
-        """Coefficients, or columns of them, for the design and the response's units; its centre is left out."""
+        """Coefficients, or columns of them, for the design and the response less its centre."""
         restored = coefficients * float(self.scales[response])
         restored[0] -= self.means @ restored
         return restored
@@ -77,7 +77,7 @@ def _check_size(design: Design, rows: int, responses: int) -> None:
     if design.size > MOST_COLUMNS or design.size * rows > MOST_CELLS:
         widest = max(design.terms, key=lambda term: term.size)
         raise InputError(
-            f"multivariate: {design.size:,} coefficients per response on {rows:,} rows are past its limits of "
+            f"multivariate: {design.size:,} coefficients on {rows:,} rows are past its limits of "
             f"{MOST_COLUMNS:,} coefficients and {MOST_CELLS:,} cells; {widest.name} has {widest.size:,}"
         )
 

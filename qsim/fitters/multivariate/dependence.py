@@ -53,7 +53,7 @@ def _sum_residuals(state: State, work: Work) -> None:
 
 @step
 def _draw_inverse_scale(response: int, model: Model, state: State, work: Work, random: Buffer) -> None:
-    """v has the density `v**power * exp(linear * v - quadratic * v**2 / 2)`: reject from a normal at its mode."""
+    """Draw from `v**power * exp(linear * v - quadratic * v**2 / 2)`, under a normal curve at its mode."""
     responses = len(model.skew)
     inverse, scatter = state.inverse_correlation[response * responses :], work.scatter[response * responses :]
     power, quadratic = model.scale_shape[0] + (len(state.weight) - 1), inverse[response] * scatter[response]
@@ -116,7 +116,7 @@ def _form(left: Buffer, matrix: Buffer, right: Buffer) -> Lanes:
 
 @inline
 def _woodbury(corner: _Pair, change: Lanes) -> tuple[Lanes, _Pair]:
-    """Adding `change` to a pair's correlation multiplies `det Psi` by a ratio, and adds `U K U'` to its inverse.
+    """Adding `change` to a pair's correlation scales `det Psi` by a ratio, and adds `U K U'` to its inverse.
 
     U is the pair's two columns of that inverse. Returns the ratio and K.
     """

@@ -1,4 +1,4 @@
-"""The method `multivariate`: from settings to chains, and from a joint posterior to a fit of each response."""
+"""The method `multivariate`: from settings to chains, and from their posterior to each response's fit."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,7 @@
 """The joint sampler's kernel: whole sweeps over eight chains at once."""
 
 from qsim.fitters.mcmc.record import Record, keep
-from qsim.fitters.multivariate.coefficients import Block, update_block
+from qsim.fitters.multivariate.coefficients import update_block
 from qsim.fitters.multivariate.dependence import update_dependence
 from qsim.fitters.multivariate.latents import update_latents
 from qsim.fitters.multivariate.state import Model, State, Work, dot
@@ -23,7 +23,7 @@ def advance(
     random: Buffer,
     record: Record,
 ) -> None:
-    """`effects` holds where each effect starts and stops in B. Its sigma is the prior's scale, `lambda**-2`."""
+    """`effects` holds where each effect starts and stops in B. The record's sigma is `lambda**-2`."""
     for iteration in range(1, iterations + 1):
         update_latents(model, state, work, random)
         draw_variances(prior, state.variances, random)
