@@ -13,7 +13,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 PAGE_WIDTH = 7.0  # inches, as are all sizes here
 LEGEND_CHARACTERS = 115  # how many fit in one line across the page
@@ -81,7 +81,7 @@ def shade(colour: str, position: int, count: int) -> str:
 def panels(
     count: int, columns: int | None = None, height: float = 2.0, extra_height: float = 0.7, **sharing: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A page-wide figure of `count` panels, each `height` tall. `sharing` takes `sharex` and `sharey`."""
+    """A page-wide figure of `count` panels, each `height` tall. `sharing` goes to `subplots`."""
     columns = min(count, columns or (2 if count == 4 else 3 if count <= 9 else 4))
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(PAGE_WIDTH, rows * height + extra_height), layout="constrained")
@@ -103,7 +103,7 @@ def legend_above(figure: Figure, handles: Sequence[Artist], labels: Sequence[str
 def plain_log_ticks(axis: Axis) -> None:
     """Label a logarithmic axis 0.1, 1, 10. Call it after the data are drawn."""
     low, high = sorted(axis.get_view_interval())
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else tuple(range(1, 10))
-    axis.set_major_locator(LogLocator(subs=steps))
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 10 * low else (1, 1.5, 2, 3, 5, 7)
+    axis.set_major_locator(LogLocator(subs=steps) if high > 2.5 * low else MaxNLocator(5))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())

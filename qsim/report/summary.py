@@ -92,7 +92,7 @@ def main_metrics(outcomes: Outcomes) -> list[str]:
     several = "response" in outcomes.keys.within
     errors = [f"coefficient_{name}" for name in ("bias", "rmse", "coverage")] if several else []
     names = [
-        "accuracy",
+        "accuracy" if outcomes.has("accuracy") else "n_selected",
         *(errors or ["mse", "bias", "coverage"]),
         "loss",
         "centred_loss",

@@ -18,7 +18,7 @@ from qsim.report.study.charts import dodge, method_legend, method_style, methods
 from qsim.report.style import panels
 
 MOST_CURVES = 20
-_NAMED_LEVELS = 8
+_NAMED_LEVELS = 10
 _STEPS = [1, 2, 5, 10]
 _TRUTH: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 0.9, "zorder": 4}
 
@@ -73,9 +73,9 @@ def draw_curves(outcomes: Outcomes, bands: pd.DataFrame, label: str = "effect") 
             else _draw_ranked
         )
         note = draw(axes, curve, list(rows["band"]), styles)
-        axes.set_xlabel(textwrap.fill(f"{covariate}{note}", 82 // columns), labelpad=1)
+        axes.set_xlabel(textwrap.fill(f"{covariate}{note}", 100 // columns), labelpad=1)
     all_axes[0].yaxis.set_major_locator(MaxNLocator(5, steps=_STEPS))
-    figure.supylabel(label)
+    figure.supylabel(textwrap.fill(label, int(14 * figure.get_figheight())))
     truth = {"truth": Line2D([], [], **_TRUTH)} if has_truth else {}
     method_legend(figure, outcomes, methods_in(bands), **truth)
     return figure

@@ -81,12 +81,15 @@ def _odds_ratio_blocks(
             continue
         own = {key[4]: curve.grid for key, curve in curves.items() if key[0] == rows["scenario_id"].iloc[0]}
         ranges = pd.Series({name: np.ptp(grid) for name, grid in own.items() if grid is not None})
-        yield Picture(
+        picture = Picture(
             f"odds-ratios-{title}",
             f"Linear effects on the mean as odds ratios: {title}. {_RATIO_KEY} At most "
-            f"{MOST_RATIOS} are shown, those selected most often.",
+            f"{MOST_RATIOS} are shown, those selected most often. Low and high are the ends of a "
+            "covariate's grid.",
             partial(draw_odds_ratios, outcomes, ratios, ranges),
         )
+        if ratios["covariate"].isin(ranges.index).any():  # a product has no range
+            yield picture
         ratios = ratios.assign(method_id=ratios["method_id"].map(outcomes.method_labels))
         header = ["covariate", "method", "odds ratio", "5%", "95%", "share selected"]
         lines = list(ratios.itertuples(index=False, name=None))
@@ -174,15 +177,16 @@ def odds_ratios(slopes: pd.DataFrame) -> pd.DataFrame:
 
 def draw_odds_ratios(outcomes: Outcomes, ratios: pd.DataFrame, ranges: pd.Series) -> Figure:
     """Odds ratios over each covariate's range, since those per unit do not compare between covariates."""
-    often = ratios.groupby("covariate", observed=True)["selected"].max()
+    often = (
+        ratios[ratios["covariate"].isin(ranges.index)].groupby("covariate", observed=True)["selected"].max()
+    )
     covariates = list(often.nlargest(MOST_RATIOS).sort_index().index)
     methods = methods_in(ratios)
-    figure, (axes,) = panels(1, height=max(1.2, 0.075 * (1 + len(methods)) * len(covariates)))
+    figure, (axes,) = panels(1, height=float(np.clip(0.075 * (1 + len(methods)) * len(covariates), 1.2, 7)))
     for position, method in enumerate(methods):
         own = ratios[ratios["method_id"] == method].set_index("covariate").reindex(covariates)
         ratio, lower, upper = (
-            own[name].to_numpy() ** ranges.reindex(covariates).fillna(1).to_numpy()
-            for name in ("ratio", "lower", "upper")
+            own[name].to_numpy() ** ranges[covariates].to_numpy() for name in ("ratio", "lower", "upper")
         )
         at = np.arange(len(covariates)) + dodge(position, len(methods))
         style = method_style(outcomes, method)
@@ -191,7 +195,9 @@ def draw_odds_ratios(outcomes: Outcomes, ratios: pd.DataFrame, ranges: pd.Series
     axes.axvline(1, **GUIDE)
     axes.set_yticks(range(len(covariates)), [name[:40] for name in covariates])
     axes.set(
-        xscale="log", ylim=(len(covariates) - 0.5, -0.5), xlabel="odds ratio, highest against lowest value"
+        xscale="log",
+        ylim=(len(covariates) - 0.5, -0.5),
+        xlabel="odds ratio, high against low value of the covariate",
     )
     plain_log_ticks(axes.xaxis)
     method_legend(figure, outcomes, methods)

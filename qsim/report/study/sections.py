@@ -112,37 +112,45 @@ def effect_curves(outcomes: Outcomes) -> list[Block]:
     bands = curve_bands(outcomes, scenarios, chosen_taus(fits), outcomes.leading_methods())
     if bands.empty:
         return []
+    parts = titled_parts(outcomes, bands[bands["parameter"].isna()], "tau")
     # A parameter's curve is the same at every tau.
-    first_tau = bands.groupby(["scenario_id", "response"], observed=True, dropna=False)["tau"].transform(
-        "min"
+    of_parameters = bands[bands["parameter"].notna()].drop_duplicates(
+        bands.columns.drop(["tau", "band", "curve"])
     )
-    of_quantiles = titled_parts(outcomes, bands[bands["parameter"].isna()], "tau")
-    of_parameters = titled_parts(
-        outcomes, bands[bands["parameter"].notna() & (bands["tau"] == first_tau)], "parameter"
-    )
-    for title, rows in (*of_quantiles, *of_parameters):
-        parameter = rows["parameter"].iloc[0]
-        label = (
-            "effect on the quantile"
-            if pd.isna(parameter)
-            else f"effect on the {parameter}, on each model's link scale"
-        )
+    for title, rows in (*parts, *titled_parts(outcomes, of_parameters, "parameter")):
+        rows, label = _on_one_scale(outcomes, rows)
         cut = f" The {MOST_CURVES} largest are shown." if rows["covariate"].nunique() > MOST_CURVES else ""
         draw = partial(draw_curves, outcomes, rows, label)
         blocks.append(Picture(f"effects-{title}", f"Fitted effects: {title}. {BAND_KEY}{cut}", draw))
     return blocks
 
 
+def _on_one_scale(outcomes: Outcomes, bands: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """The curves that can share an axis, and its label. Models of a mean differ in their link."""
+    parameter = bands["parameter"].iloc[0]
+    if pd.isna(parameter):
+        return bands, "effect on the quantile"
+    if parameter == "precision":
+        return bands, "effect on the log precision"
+    fits = outcomes.fits
+    logit = bands["method_id"].isin(
+        fits["method_id"][fits["logit_link"] == 1] if "logit_link" in fits else []
+    )
+    if logit.any():
+        return bands[logit], "effect on the mean, on the logit scale"
+    return bands, f"effect on the {parameter}, on each model's own scale"
+
+
 def prediction(outcomes: Outcomes) -> list[Block]:
     centre = f"Zero is the median loss of {outcomes.method_labels[outcomes.reference]}."
     loss = CENTRED_LOSS if outcomes.has("centred_loss") else Chart("loss", "check loss", spread=True)
     fit = [
-        Chart("r2_common", "generalised R² on the test rows, against the common null", spread=True),
-        Chart("r2_common_train", "generalised R² on the training rows, against the common null", spread=True),
+        Chart("r2_common", "R² on the test rows", spread=True),
+        Chart("r2_common_train", "R² on the training rows", spread=True),
     ]
     return [
         *_figures(outcomes, [loss], centre if loss is CENTRED_LOSS else ""),
-        *_figures(outcomes, fit),
+        *_figures(outcomes, fit, "R² is generalised, against one null model for all methods."),
         *_figures(outcomes, [Chart(name, name) for name in own_metrics(outcomes)]),
     ]
 

@@ -1,16 +1,16 @@
 """Which effects each method selects."""
 
-import math
 import textwrap
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from qsim.report.measures import natural_order
 from qsim.report.outcomes import Outcomes
-from qsim.report.study.charts import dodge, method_legend, method_style, methods_in, tau_ticks, unjoined
+from qsim.report.study.charts import methods_in, tau_ticks
 from qsim.report.style import panels
 
 MOST_EFFECTS = 60
@@ -34,57 +34,73 @@ def _shown_effects(shares: pd.DataFrame) -> list[str]:
     return list(weight.nlargest(MOST_EFFECTS).sort_index().index)
 
 
-def _effect_ticks(axes: Sequence, effects: Sequence[str]) -> None:
-    for position, one in enumerate(axes):
-        # Ticks are the dearest part of a figure, so only the first panel has any.
-        names = [
-            textwrap.shorten(name, 40, placeholder="…") if " " in name else name[:40] for name in effects
-        ]
-        one.set_yticks(*((range(len(effects)), names) if position == 0 else ([], [])))
-        one.set_ylim(len(effects) - 0.5, -0.5)
-        one.tick_params(axis="y", length=0)
+def _heat_map(axes: Axes, values: np.ndarray) -> None:
+    edges = (np.arange(size + 1) - 0.5 for size in values.shape[::-1])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.pcolormesh(*edges, values, vmin=0, vmax=1, cmap="Blues", edgecolors="white", linewidth=0.3)
+
+
+def _grid(
+    rows: pd.DataFrame, values: str, effects: Sequence[str], across: str, columns: Sequence
+) -> np.ndarray:
+    grid = rows.groupby(["effect", across], observed=True)[values].mean().unstack()
+    return grid.reindex(index=effects, columns=columns).to_numpy()
+
+
+def _finish(figure: Figure, all_axes: Sequence[Axes], effects: Sequence[str], label: str) -> Figure:
+    for axes in all_axes:
+        axes.set(yticks=[], ylim=(len(effects) - 0.5, -0.5))
+    all_axes[0].set_yticks(range(len(effects)), [name[:40] for name in effects])
+    shrink = min(1, 2 / _height(effects))
+    figure.colorbar(all_axes[0].collections[0], ax=all_axes, label=label, shrink=shrink, pad=0.02, aspect=18)
+    return figure
+
+
+def _height(effects: Sequence[str]) -> float:
+    return max(1.2, _ROW_HEIGHT * len(effects))
 
 
 def draw_inclusion(outcomes: Outcomes, shares: pd.DataFrame) -> Figure:
     """Heat maps of effect by tau: the truth, then each method."""
     effects, taus = _shown_effects(shares), np.unique(shares["tau"]).tolist()
-    grids = [("truth", shares, "informative")] if shares["informative"].notna().any() else []
+    grids = [("truth", shares, "informative")]
     for method, rows in shares.groupby("method_id", observed=True):
         grids.append((outcomes.method_labels[method], rows, "inclusion"))
-    height = max(1.2, _ROW_HEIGHT * len(effects))
-    figure, all_axes = panels(len(grids), len(grids), height)
-    for axes, (title, rows, column) in zip(all_axes, grids, strict=True):
-        grid = rows.groupby(["effect", "tau"], observed=True)[column].mean().unstack()
-        edges = np.arange(len(taus) + 1) - 0.5, np.arange(len(effects) + 1) - 0.5
-        values = grid.reindex(index=effects, columns=taus).to_numpy()
-        mesh = axes.pcolormesh(
-            *edges, values, vmin=0, vmax=1, cmap="Blues", edgecolors="white", linewidth=0.3
-        )
+    figure, all_axes = panels(len(grids), len(grids), _height(effects))
+    for axes, (title, rows, values) in zip(all_axes, grids, strict=True):
+        _heat_map(axes, _grid(rows, values, effects, "tau", taus))
         axes.set_title(textwrap.fill(title, max(10, 76 // len(grids))))
         tau_ticks(axes, taus, max(2, 28 // len(grids)))
-        axes.tick_params(axis="x", length=0, labelsize=6)
-        axes.spines[:].set_visible(False)
-    _effect_ticks(all_axes, effects)
-    figure.colorbar(mesh, ax=all_axes, label="inclusion", shrink=min(1, 2 / height), pad=0.02, aspect=18)
+        axes.tick_params(axis="x", labelsize=6)
     figure.supxlabel("quantile level τ")
-    return figure
+    return _finish(figure, all_axes, effects, "inclusion")
 
 
 def draw_frequencies(outcomes: Outcomes, shares: pd.DataFrame) -> Figure:
-    """A dot per effect and method, for one tau, with a panel for each parameter."""
+    """For one tau, heat maps of effect by method with their percentages: one for each parameter."""
     effects = _shown_effects(shares)
-    methods = methods_in(shares)
     parts = list(shares.groupby("parameter", observed=True, dropna=False))
-    row_height = _ROW_HEIGHT * math.sqrt(len(methods) if len(effects) < 25 else 1)
-    figure, all_axes = panels(len(parts), len(parts), max(1.2, row_height * len(effects)))
+    widths = [len(methods_in(rows)) for _, rows in parts]
+    figure, all_axes = panels(len(parts), len(parts), _height(effects), 1.0, width_ratios=widths)
     for axes, (parameter, rows) in zip(all_axes, parts, strict=True):
-        axes.hlines(range(len(effects)), 0, 1, color="0.92", linewidth=0.6, zorder=0)
-        for method, own in rows.groupby("method_id", observed=True):
-            shift = dodge(methods.index(method), len(methods))
-            values = own.set_index("effect")["selected"].reindex(effects)
-            axes.plot(values, np.arange(len(effects)) + shift, **unjoined(method_style(outcomes, method)))
-        axes.set(xlim=(-0.03, 1.03), title="quantile" if pd.isna(parameter) else parameter)
-    _effect_ticks(all_axes, effects)
-    figure.supxlabel("share of replications in which the effect was selected")
-    method_legend(figure, outcomes, methods)
-    return figure
+        methods = methods_in(rows)
+        values = _grid(rows, "selected", effects, "method_id", methods)
+        _heat_map(axes, values)
+        for row, column in np.argwhere(values > 0):
+            share = values[row, column]
+            colour = "white" if share > 0.6 else "black"
+            axes.text(
+                column,
+                row,
+                f"{share:.0%}",
+                color=colour,
+                size=6,
+                ha="center",
+                va="center_baseline",
+                in_layout=False,
+            )
+        labels = [textwrap.fill(outcomes.method_labels[method], 26) for method in methods]
+        axes.set_xticks(range(len(methods)), labels, rotation=35, ha="right", rotation_mode="anchor")
+        axes.set_title("quantile" if pd.isna(parameter) else parameter)
+    return _finish(figure, all_axes, effects, "share of replications selected")
