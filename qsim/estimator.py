@@ -14,7 +14,7 @@ from qsim.analysis.new_data import read_new_data
 from qsim.analysis.predictions import raw_quantiles
 from qsim.analysis.request import DEFAULT_METHOD, DEFAULT_TAU
 from qsim.errors import InputError, QsimError
-from qsim.metrics.diagnostics import check_loss
+from qsim.numerics.loss import check_loss
 from qsim.readers.datasets import MapSource
 
 
@@ -81,7 +81,7 @@ class QuantileRegressor(RegressorMixin, BaseEstimator):
         for tau, quantile in zip(self.result_.taus, self._quantiles(X).T, strict=True):
             constant = np.quantile(y, tau, method="inverted_cdf", weights=sample_weight)
             loss, null = (
-                np.average(check_loss(y, q, tau), weights=sample_weight) for q in (quantile, constant)
+                np.average(check_loss(y - q, tau), weights=sample_weight) for q in (quantile, constant)
             )
             shares.append(1 - loss / null if null else float(loss == 0))
         return float(np.mean(shares))

@@ -3,12 +3,6 @@
 import numpy as np
 
 
-def check_loss(response: np.ndarray, quantile: np.ndarray, tau: float) -> np.ndarray:
-    """The check loss of each row."""
-    residual = response - quantile
-    return residual * (tau - (residual < 0))
-
-
 def crossings(quantiles: np.ndarray) -> np.ndarray:
     """Where each of the ascending (levels, rows) quantiles, from the second on, lies below the previous."""
     return quantiles[1:] < quantiles[:-1]

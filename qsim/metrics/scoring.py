@@ -10,7 +10,7 @@ import numpy as np
 from qsim.errors import QsimError
 from qsim.metrics.columns import EFFECT_COLUMNS, ESTIMATE_COLUMNS, FIT_COLUMNS
 from qsim.metrics.custom import CustomMetric
-from qsim.metrics.diagnostics import check_loss, count_below, crossings, quantile_bins
+from qsim.metrics.diagnostics import count_below, crossings, quantile_bins
 from qsim.metrics.effects import Row, average_effects, effect_rows, estimate_rows, selection_rates
 from qsim.metrics.likelihood import likelihood_metrics
 from qsim.records.fit import Estimate, Fit
@@ -127,7 +127,7 @@ def _prediction_metrics(
     estimate, _, lower, upper = prediction
     rows = len(response)
     row = {
-        "loss": float(check_loss(response, estimate, tau).sum()) / rows,
+        "loss": float(check_loss(response - estimate, tau).sum()) / rows,
         "below": np.count_nonzero(response < estimate) / rows,
     }
     if quantile is not None:
