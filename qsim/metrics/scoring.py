@@ -13,6 +13,7 @@ from qsim.metrics.custom import CustomMetric
 from qsim.metrics.diagnostics import count_below, crossings, quantile_bins
 from qsim.metrics.effects import Row, average_effects, effect_rows, estimate_rows, selection_rates
 from qsim.metrics.likelihood import likelihood_metrics
+from qsim.numerics.loss import check_loss
 from qsim.records.fit import Estimate, Fit
 from qsim.records.truth import Grid, Sample, Target
 from qsim.syntax.formula import Formula
