@@ -18,7 +18,7 @@ from numba.core import event
 from numba.extending import overload
 
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(r"^from qsim\.([\w.]+) import (\w+)", re.MULTILINE)
+_IMPORT = re.compile(r"^from qsim\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 # NumPy's error model, or a division by zero in one lane would end all eight.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -102,9 +102,10 @@ def _collect_sources(file: Path, found: set[Path]) -> None:
     """Add a file and all the files of qsim that it imports, directly or not."""
     if file.is_file() and file not in found:
         found.add(file)
-        for module, name in _IMPORT.findall(file.read_text(encoding="utf-8")):
+        for module, names in _IMPORT.findall(file.read_text(encoding="utf-8")):
             stem = _PACKAGE.joinpath(*module.split("."))
-            for imported in (stem.with_suffix(".py"), stem / f"{name}.py", stem / "__init__.py"):
+            submodules = [stem / f"{name}.py" for name in re.findall(r"\w+", names)]
+            for imported in (stem.with_suffix(".py"), stem / "__init__.py", *submodules):
                 _collect_sources(imported, found)
 
 

@@ -35,7 +35,7 @@ class Buffer:
         self.address = values.ctypes.data
         self.length = len(values)
         self._numba_type_ = BufferType(element)
-        self._owns = owns  # keeps alive whatever the elements point to
+        self.owns = owns  # keeps alive whatever the elements point to
 
     def __len__(self) -> int:
         return self.length

@@ -4,19 +4,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qsim.fitters.mcmc.calibration import calibrate, residual_law
+from qsim.errors import QsimError
+from qsim.fitters.mcmc.calibration import residual_law
 from qsim.fitters.mcmc.chains import Chains, Lane
 from qsim.fitters.mcmc.layout import Layout
 from qsim.fitters.mcmc.options import NbpssOptions
 from qsim.numerics.lanes import WIDTH
+from qsim.numerics.loss import check_loss
 from qsim.records.seed import Seed
 
-_WARMUP, _ITERATIONS, _THIN = 150, 150, 3
+_WARMUP, _STAGE, _ITERATIONS, _THIN = 150, 10, 150, 3
+_SPREAD_LEVEL = 0.75  # the log of a residual's size is pinned down better at this level than at its median
+# sigma over the mean check loss, by level. The median errs towards overfitting, which left-out residuals
+# forgive; the spread is about calibrated, since its noise would pass into every fit.
+_SIGMA_PER_LOSS = {0.5: 1.0, _SPREAD_LEVEL: 1.5}
+_SMALLEST_SIGMA = 1e-6  # of the standardised response; an exact fit would take it to zero
 _ROUNDS = 2
 # Left-out residuals overstate the errors and left-in ones understate them. Leaning towards the first errs on
 # the side of wide intervals and few false selections.
 _LEFT_IN_SHARE = 0.25
-_SPREAD_LEVEL = 0.75  # the log of a residual's size is pinned down better at this level than at its median
 _ROWS_AT_ONCE = 2_000
 _OPTIONS = NbpssOptions(calibrate=False, c=0.05)
 
@@ -32,37 +38,43 @@ def run_pilot(layout: Layout, response: np.ndarray, seed: Seed) -> Pilot:
     """Fit the median, then the log size of its residuals, and both again with the spread that this gave."""
     spread = equal = np.ones(len(response))
     for round_ in range(_ROUNDS):
-        residuals, left_in, leverage = _residuals(
-            layout, response, 0.5, spread, None, seed.child("median", round_)
-        )
-        size = np.abs(residuals - np.median(residuals))
+        left_out, left_in, leverage = _residuals(layout, response, 0.5, spread, seed.child("median", round_))
+        size = np.abs(left_out - np.median(left_out))
         log_size = np.log(size + 0.1 * spread * (np.median(size / spread) or size.mean()))
-        sigma = calibrate(residual_law(log_size - np.log(spread)), _SPREAD_LEVEL, 0).sigma
-        unexplained, _, _ = _residuals(
-            layout, log_size, _SPREAD_LEVEL, equal, sigma, seed.child("spread", round_)
-        )
+        unexplained, _, _ = _residuals(layout, log_size, _SPREAD_LEVEL, equal, seed.child("spread", round_))
         log_spread = log_size - unexplained
         spread = np.exp(log_spread - log_spread.mean())
-    errors = residuals + _LEFT_IN_SHARE * (left_in - residuals)
+    if not np.isfinite(spread).all():
+        raise QsimError("the pilot fits of the calibration left the finite numbers")
+    errors = left_out + _LEFT_IN_SHARE * (left_in - left_out)
     return Pilot(spread, residual_law(errors / spread), leverage)
 
 
+def _warm_up(layout: Layout, response: np.ndarray, tau: float, spread: np.ndarray, seed: Seed) -> Chains:
+    """Chains whose sigma follows the check loss. It is set from outside, so that wild rows can be capped."""
+    lanes = [Lane(tau, _OPTIONS, seed.child(lane), response, sigma=1.0) for lane in range(WIDTH)]
+    chains = Chains(layout, lanes, spread, 1.0)
+    for _ in range(_WARMUP // _STAGE):
+        loss = check_loss((response[:, None] - layout.matrix @ chains.coefficients) / spread[:, None], tau)
+        capped = np.minimum(loss, 10 * np.quantile(loss, 0.9) or np.inf)
+        chains.likelihood.sigma.values[:] = max(_SIGMA_PER_LOSS[tau] * capped.mean(), _SMALLEST_SIGMA)
+        list(chains.run(_STAGE, _WARMUP + 1))
+    chains.restart_record()
+    return chains
+
+
 def _residuals(
-    layout: Layout, response: np.ndarray, tau: float, spread: np.ndarray, sigma: float | None, seed: Seed
+    layout: Layout, response: np.ndarray, tau: float, spread: np.ndarray, seed: Seed
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Each row's residual from a fit without it and with it, and the effective parameters per row."""
-    lanes = [Lane(tau, _OPTIONS, seed.child(lane), response, sigma) for lane in range(WIDTH)]
-    chains = Chains(layout, lanes, spread, 1.0)
-    for _ in chains.run(_WARMUP, _WARMUP + 1):
-        pass
-    chains.restart_record()
+    chains = _warm_up(layout, response, tau, spread, seed)
     draws = np.hstack(np.concatenate(list(chains.run(_ITERATIONS, _THIN))), dtype=float)
     coefficients, sigmas = draws[:-1] + np.tile(chains.origin.values, _ITERATIONS // _THIN), draws[-1]
     parts = []
     for first in range(0, len(response), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)
         residuals = response[rows, None] - layout.matrix[rows] @ coefficients
-        loss = residuals * (tau - (residuals < 0)) / (sigmas.mean() * spread[rows, None])
+        loss = check_loss(residuals, tau) / (sigmas.mean() * spread[rows, None])
         parts.append([_reweigh(residuals, loss), residuals.mean(axis=1), loss.var(axis=1)])
     left_out, left_in, influence = np.hstack(parts)
     return left_out, left_in, float(influence.mean())

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from qsim.errors import InputError
+from qsim.families import quantile
 from qsim.fitters.contract import Problem
 from qsim.fitters.mcmc.calibration import Calibration, calibrate
 from qsim.fitters.mcmc.chains import Lane
@@ -14,8 +15,6 @@ from qsim.fitters.mcmc.options import SamplerOptions
 from qsim.fitters.mcmc.pilot import Pilot, run_pilot
 from qsim.records.fit import Setting
 from qsim.records.seed import Seed
-
-_NORMAL_QUARTILE_RANGE = 1.349
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +38,9 @@ class Target:
 
     @cached_property
     def scale(self) -> float:
-        # From the quartiles by default, so that one wild value cannot set the scale of every prior.
-        quartiles = float(np.subtract(*np.quantile(self.y, [0.75, 0.25]))) / _NORMAL_QUARTILE_RANGE
-        return quartiles if self.units == "standardised" and quartiles > 0 else float(self.y.std(ddof=1))
+        # Robust by default, so that one wild value cannot set the scale of every prior.
+        robust = self.units == "standardised"
+        return quantile.spread(self.y, np.ones(len(self.y))) if robust else float(self.y.std(ddof=1))
 
     @cached_property
     def response(self) -> np.ndarray:

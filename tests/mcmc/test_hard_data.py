@@ -1,0 +1,130 @@
+"""Data that break samplers: ties, wild values, almost no noise, almost no rows."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from qsim.errors import InputError
+from qsim.fitters.mcmc.chains import Chains, Lane
+from qsim.fitters.mcmc.fitter import prepare
+from qsim.fitters.registry import find_method
+from qsim.numerics.lanes import WIDTH
+from qsim.records.fit import Fit, Setting
+from tests.reference import problem_of
+
+BOTH = pytest.mark.parametrize("preset", [None, "paper"])
+FORMULA = "y ~ s(x) + s(z)"
+
+
+def covariates(rows, seed=1):
+    random = np.random.default_rng(seed)
+    return random, *random.uniform(-2, 2, (2, rows))
+
+
+def fit(columns, tau, formula=FORMULA, name="nbpss", **options):
+    problem, method = problem_of(columns, formula), find_method(name)
+    resolved = method.resolve({"warmup": 500, "iterations": 1000, "thin": 5, **options})
+    (result,) = method.fit(problem, [Setting(tau, resolved)])
+    assert isinstance(result, Fit), result
+    prediction = result.model.predict(problem.data.covariates)
+    assert np.isfinite(prediction).all()
+    return result, prediction
+
+
+@BOTH
+@pytest.mark.parametrize("noise", [1e-2, 1e-4])
+def test_a_curve_with_almost_no_noise_is_followed(preset, noise):
+    random, x, z = covariates(2000)
+    truth = x**3 - x  # in the span of the basis
+    _, prediction = fit({"x": x, "z": z, "y": truth + noise * random.normal(size=2000)}, 0.5, preset=preset)
+    assert np.sqrt(np.mean((prediction.estimate - truth) ** 2)) < 0.25 * noise
+
+
+@BOTH
+def test_an_exact_line_is_found(preset):
+    _, x, z = covariates(300)
+    _, prediction = fit({"x": x, "z": z, "y": 2 * x}, 0.25, preset=preset)
+    np.testing.assert_allclose(prediction.estimate, 2 * x, atol=1e-2)
+
+
+@pytest.mark.parametrize("tau", [0.1, 0.5, 0.9])
+def test_one_wild_response_hardly_moves_the_default_fit(tau):
+    random, x, z = covariates(1000)
+    y = np.sin(2 * x) + 0.3 * random.normal(size=1000)
+    y[17] = 1e9
+    result, prediction = fit({"x": x, "z": z, "y": y}, tau)
+    assert np.sqrt(np.mean((prediction.estimate - np.sin(2 * x) - 0.3 * stats.norm.ppf(tau)) ** 2)) < 0.08
+    assert [part.effect for part in result.selections if part.selected][-1] == "sm(x)"
+
+
+@BOTH
+@pytest.mark.parametrize("tau", [0.05, 0.5, 0.95])
+def test_a_response_that_is_mostly_zero_has_its_quantiles(preset, tau):
+    random, x, z = covariates(2000)
+    y = np.where(random.uniform(size=2000) < 0.8, 0, 1 + random.exponential(size=2000))
+    _, prediction = fit({"x": x, "z": z, "y": y}, tau, preset=preset)
+    truth, tolerance = (1 + np.log(4), 0.3) if tau == 0.95 else (0, 0.05)
+    assert prediction.estimate.mean() == pytest.approx(truth, abs=tolerance)
+
+
+@BOTH
+@pytest.mark.parametrize(("rows", "tau"), [(5, 0.5), (12, 0.01), (300, 0.999)])
+def test_few_rows_beyond_the_quantile_give_a_finite_fit(preset, rows, tau):
+    random, x, z = covariates(rows)
+    _, prediction = fit({"x": x, "z": z, "y": x + random.normal(size=rows)}, tau, preset=preset)
+    assert (prediction.sd > 0).all()
+
+
+@BOTH
+def test_a_curve_over_few_values_and_a_wide_gap_is_right(preset):
+    random, _, z = covariates(20_000)
+    x = random.choice([0.0, 0.01, 1.0, 2.0, 50.0], 20_000)
+    truth = np.sqrt(x) * (x > 0.5)
+    columns = {"x": x, "z": z, "y": truth + 0.05 * random.normal(size=20_000)}
+    _, prediction = fit(columns, 0.5, "y ~ s(x)", preset=preset, warmup=200, iterations=400)
+    assert np.abs(prediction.estimate - truth).max() < 0.01
+
+
+@BOTH
+def test_dummies_that_sum_to_one_converge(preset):
+    random = np.random.default_rng(5)
+    level = random.integers(0, 5, 2000)
+    columns = {f"d{index + 1}": (level == index).astype(float) for index in range(5)}
+    columns["y"] = 0.5 * level + random.normal(size=2000)
+    result, prediction = fit(columns, 0.1, "y ~ d1..d5", preset=preset, chains=4, iterations="auto")
+    assert result.diagnostics["converged"]
+    np.testing.assert_allclose(prediction.estimate, 0.5 * level + stats.norm.ppf(0.1), atol=0.3)
+
+
+def test_a_constant_response_is_refused():
+    _, x, z = covariates(50)
+    with pytest.raises(InputError, match="'y' has the same value"):
+        fit({"x": x, "z": z, "y": np.ones(50)}, 0.5)
+
+
+def tied_chains(responses):
+    _, x, z = covariates(len(responses[0]))
+    options = find_method("nbpss").resolve({"preset": "paper"})
+    problem = problem_of({"x": x, "z": z, "y": x}, FORMULA)
+    lanes = [Lane(0.05, options, problem.seed.child(lane), y) for lane, y in enumerate(responses)]
+    return Chains(prepare(problem, options).layout, lanes, np.ones(len(x)), 1.0)
+
+
+def tied_response(rows):
+    random, x, _ = covariates(rows)
+    return np.maximum(np.round(x + random.normal(size=rows)), -1)
+
+
+def test_half_a_million_iterations_on_tied_responses_stay_finite():
+    chains = tied_chains([tied_response(100)] * WIDTH)
+    assert all(np.isfinite(draws).all() for draws in chains.run(500_000, 1))
+    assert chains.done == 500_000
+
+
+def test_a_bad_lane_leaves_the_others_alone():
+    y = tied_response(100)
+    clean, spoilt = tied_chains([y] * WIDTH), tied_chains([y] * WIDTH)
+    spoilt.response[3, 1] = np.nan
+    (expected,), (found,) = clean.run(200, 1), spoilt.run(200, 1)
+    assert np.isnan(found[-1, :, 1]).all()
+    np.testing.assert_array_equal(np.delete(found, 1, axis=2), np.delete(expected, 1, axis=2))
