@@ -35,12 +35,16 @@ scenarios:
       x1..x50: normal
     levels: {y1: 0.25, y2: 0.5, y3: 0.75}
 
+# Eight chains cost no more than one, so they share the 2,000 warm-up and 4,000 kept sweeps.
 methods:
   - name: multivariate
     label: joint
-    warmup: 2000
-    iterations: 4000
+    chains: 8
+    warmup: 250
+    iterations: 500
   - name: l-half
     label: separate
-    warmup: 2000
-    iterations: 4000
+    preset: paper
+    chains: 8
+    warmup: 250
+    iterations: 500
