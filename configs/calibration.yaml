@@ -15,7 +15,7 @@ functions:
   mu: curves(x1..x4) + 1.5 * curves(x5..x8) + 2 * curves(x9..x12) + spatial * 4 * g
 
 scenarios:
-  # The paper's nine, as in homoscedastic.yaml, location-scale.yaml and quantile-specific.yaml.
+  # As in homoscedastic.yaml, location-scale.yaml and quantile-specific.yaml, up to n = 1000.
   - &paper
     name: homoscedastic
     formula: y ~ s(x1..x16) + mrf(region)
@@ -33,7 +33,7 @@ scenarios:
       mrf(region): spatial
   - <<: *paper
     name: location-scale
-    n: [1000, 2000]
+    n: 1000
     scale: exp((curves(x1..x4) + spatial * g) / 2)
   - <<: *paper
     name: quantile-specific
@@ -86,7 +86,7 @@ scenarios:
     location: 0
     error: normal
 
-# Both get shorter chains than the paper's, which keeps the study near half a CPU-hour.
+# Both get shorter chains than the paper's, which keeps the study under a CPU-hour.
 methods:
   - {name: nbpss, label: default, warmup: 500, iterations: 2000, thin: 4}
   - {name: nbpss, label: published, preset: paper, warmup: 500, iterations: 2000, thin: 4}

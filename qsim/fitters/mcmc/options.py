@@ -55,7 +55,7 @@ class SamplerOptions(ChainOptions):
     calibrate: bool = True
     """Fix the working likelihood's scale, row by row, so that intervals and selection hold in the tails."""
     units: Literal["standardised", "bayesx", "response"] = "standardised"
-    """What priors refer to: y over its spread; y, with b and sigma's rate times sd(y) as in BayesX; or y."""
+    """What priors refer to: y over its spread; y, with two rates times sd(y) as in BayesX; or y itself."""
     centring: Literal["data", "coefficients"] = "data"
     """Whether a curve is free of a linear trend over the rows, or over its coefficients as in BayesX."""
     knots: int = Field(20, ge=KNOT_LIMITS[0], le=KNOT_LIMITS[1])

@@ -20,8 +20,8 @@ _PAIR_ENTRY = BAND * _PAIRS[0] + _PAIRS[1] - _PAIRS[0]
 _PAIR_POLYNOMIALS = np.array(
     [np.convolve(PIECES[:, i], PIECES[:, j]) for i, j in zip(*_PAIRS, strict=True)], np.float32
 )
-# A ridge safely above the moments' rounding error. Where the data leave a direction almost free, a Gram matrix
-# that came out too small there would make the chain overshoot without bound.
+# A ridge safely above the moments' rounding error. Where the data leave a direction almost free, a Gram
+# matrix that came out too small there would make the chain overshoot without bound.
 _PAIR_POLYNOMIALS[_PAIRS[0] == _PAIRS[1], 0] += 1e-6
 _PIECES = PIECES.astype(np.float32)
 
