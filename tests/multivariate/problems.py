@@ -53,3 +53,11 @@ def slopes_of(fits):
 def predictions_of(fits, x):
     covariates = Covariates(named("x", x))
     return np.column_stack([fit.model.design.matrix(covariates) @ fit.model.coefficients for fit in fits])
+
+
+def draw_effects(random, sizes, strength):
+    """(coefficients, norms) from the L1/2 prior: a direction, and a length whose root has a gamma law."""
+    norms = np.array([random.gamma(2 * size, 1 / (strength * size**0.75)) ** 2 for size in sizes])
+    directions = [random.normal(size=(size, len(strength))) for size in sizes]
+    parts = [norm * part / np.linalg.norm(part, axis=0) for norm, part in zip(norms, directions, strict=True)]
+    return np.vstack(parts), norms

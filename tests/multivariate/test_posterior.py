@@ -9,11 +9,12 @@ from qsim.fitters.multivariate.chains import INTERCEPT_VARIANCE, JointChains, Ta
 from qsim.fitters.multivariate.options import MULTIVARIATE
 from qsim.numerics.lanes import WIDTH
 from qsim.records.seed import Seed
+from tests.multivariate.problems import draw_effects
 
 LEVELS, SCALES, PSI = np.array([0.25, 0.9]), np.array([0.7, 1.3]), np.array([[1, 0.5], [0.5, 1]])
 CHECK_POINT, CHECK_VALUE = np.array([0.4, -1.1]), 0.0249307179317
 ROWS, SWEEPS, REPLICATES = 6, 25, 5_000
-PRIORS = {"lambda_prior": (8, 2), "scale_prior": (5, 2), "eta": 1.5}
+PRIORS = {"lambda_prior": (8, 2), "scale_prior": (5, 2), "eta": 0.8}
 
 
 def density(e, levels, scales, psi):
@@ -61,14 +62,6 @@ def test_intercepts_follow_the_density():
     error = np.abs(draws.mean(axis=0) - np.average(grid, axis=0, weights=weights))
     assert (error < 0.02 * np.sqrt(np.diag(covariance))).all()
     np.testing.assert_allclose(np.cov(draws.T), covariance, rtol=0.05, atol=0.01)
-
-
-def draw_effects(random, sizes, strength):
-    """(coefficients, norms) from the L1/2 prior: a direction, and a length whose root has a gamma law."""
-    norms = np.array([random.gamma(2 * size, 1 / (strength * size**0.75)) ** 2 for size in sizes])
-    directions = [random.normal(size=(size, len(strength))) for size in sizes]
-    parts = [norm * part / np.linalg.norm(part, axis=0) for norm, part in zip(norms, directions, strict=True)]
-    return np.vstack(parts), norms
 
 
 def draw_joint(random, layout, levels, smoothing, count):

@@ -146,6 +146,7 @@ def _work(layout: Layout) -> Work:
         precision=empty_lanes(responses**2),
         scatter=empty_lanes(responses**2),
         sums=empty_lanes(responses),
+        direction=empty_lanes(responses),
         first_column=empty_lanes(responses),
         second_column=empty_lanes(responses),
         weighted=empty_lanes(CHUNK),

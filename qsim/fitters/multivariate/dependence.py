@@ -1,4 +1,8 @@
-"""The scales and the correlation matrix, given B and W. One pass over the rows serves both."""
+"""The scales and the correlation matrix, given B and W. One pass over the rows serves both.
+
+Steps on single entries crawl where responses are nearly equal: their scales, and their correlations with any
+other response, must then move together. So each single step has a twin that moves such a set.
+"""
 
 from typing import NamedTuple
 
@@ -9,11 +13,12 @@ from qsim.numerics.jit import inline, step
 from qsim.numerics.lane_arrays import Buffer
 from qsim.numerics.lanes import Lanes, any_lane, double, sqrt, where
 
+_ALIKE = 0.9  # a correlation above which two scales are also moved together
 _MOST_SHRINKS = 200  # by then a slice's bracket is narrower than rounding
 
 
 class _Pair(NamedTuple):
-    """Three entries of a symmetric matrix, at one pair of responses."""
+    """A symmetric two by two matrix."""
 
     first: Lanes
     second: Lanes
@@ -24,13 +29,19 @@ class _Pair(NamedTuple):
 def update_dependence(model: Model, state: State, work: Work, random: Buffer) -> None:
     responses = len(model.skew)
     _sum_residuals(state, work)
-    for response in range(responses):
-        _draw_inverse_scale(response, model, state, work, random)
+    for move in range(2 * responses):
+        _choose_scales(move // 2, move % 2 == 1, state, work.direction)
+        _draw_inverse_scales(model, state, work, random)
     total_latent = sum_of(state.latent)
     _standardise_scatter(model, state, total_latent, work)
     for one in range(responses):
-        for other in range(one):
-            _draw_correlation(one, other, model, state, work, random)
+        for other in range(responses):
+            if other < one:
+                _choose_correlations(one, other, False, state, work.direction)
+                _draw_correlations(one, model, state, work, random)
+            if other != one and responses > 2:
+                _choose_correlations(one, other, True, state, work.direction)
+                _draw_correlations(one, model, state, work, random)
     _rescale(model, state, total_latent, work, random)
 
 
@@ -51,16 +62,34 @@ def _sum_residuals(state: State, work: Work) -> None:
                 work.scatter[other * responses + one] = work.scatter[one * responses + other]
 
 
+@inline
+def _choose_scales(response: int, with_alike: bool, state: State, chosen: Buffer) -> None:
+    for other in range(len(chosen)):
+        alike = double(abs(state.correlation[response * len(chosen) + other]) > _ALIKE)
+        chosen[other] = alike if with_alike else double(other == response)
+
+
 @step
-def _draw_inverse_scale(response: int, model: Model, state: State, work: Work, random: Buffer) -> None:
-    """Draw from `v**power * exp(linear * v - quadratic * v**2 / 2)`, under a normal curve at its mode."""
-    responses = len(model.skew)
-    inverse, scatter = state.inverse_correlation[response * responses :], work.scatter[response * responses :]
-    power, quadratic = model.scale_shape[0] + (len(state.weight) - 1), inverse[response] * scatter[response]
-    linear = work.sums[response] * dot(model.skew, inverse) - model.scale_rate[response]
-    for other in range(responses):
-        if other != response:
-            linear -= inverse[other] * scatter[other] * state.inverse_scale[other]
+def _draw_inverse_scales(model: Model, state: State, work: Work, random: Buffer) -> None:
+    """Multiply the v that `work.direction` marks by one factor."""
+    responses, v, chosen = len(model.skew), state.inverse_scale, work.direction
+    linear = quadratic = double(0)
+    for one in range(responses):
+        inverse, own = state.inverse_correlation[one * responses :], chosen[one] * v[one]
+        linear += own * (work.sums[one] * dot(model.skew, inverse) - model.scale_rate[one])
+        for other in range(responses):
+            product = own * inverse[other] * work.scatter[one * responses + other] * v[other]
+            quadratic += product * chosen[other]
+            linear -= product * (1 - chosen[other])
+    power = sum_of(chosen) * (model.scale_shape[0] + len(state.weight)) - 1
+    factor = _modified_half_normal(power, linear, quadratic, random)
+    for one in range(responses):
+        v[one] *= where(chosen[one] > 0, factor, 1)
+
+
+@inline
+def _modified_half_normal(power: Lanes, linear: Lanes, quadratic: Lanes, random: Buffer) -> Lanes:
+    """Draw from `x**power * exp(linear * x - quadratic * x**2 / 2)`, under a normal curve at its mode."""
     mode = (linear + sqrt(linear * linear + 4 * quadratic * power)) / (2 * quadratic)
     draw, pending = mode, mode > 0
     while any_lane(pending):
@@ -70,7 +99,7 @@ def _draw_inverse_scale(response: int, model: Model, state: State, work: Work, r
         _rewind(random, ~pending, before)
         draw = where(pending, mode * ratio, draw)
         pending &= rejected
-    state.inverse_scale[response] = draw
+    return draw
 
 
 @inline
@@ -85,19 +114,32 @@ def _standardise_scatter(model: Model, state: State, total_latent: Lanes, work: 
 
 
 @step
-def _draw_correlation(one: int, other: int, model: Model, state: State, work: Work, random: Buffer) -> None:
-    """Slice-sample one entry of Psi, shrinking from all the values that keep it positive definite."""
-    responses, inverse = len(model.skew), state.inverse_correlation
+def _choose_correlations(one: int, other: int, whole_row: bool, state: State, direction: Buffer) -> None:
+    """A direction for row `one` of Psi: its entry for `other`, or the whole row of `other`."""
+    for index in range(len(direction)):
+        entry = state.correlation[other * len(direction) + index]
+        direction[index] = entry if whole_row else double(index == other)
+    direction[one] = 0
+
+
+@step
+def _draw_correlations(one: int, model: Model, state: State, work: Work, random: Buffer) -> None:
+    """Slice-sample a row of Psi along `work.direction`, from all values that keep it positive definite."""
+    responses, inverse, direction = len(model.skew), state.inverse_correlation, work.direction
     left, right = work.first_column, work.second_column
     for index in range(responses):
-        left[index], right[index] = inverse[one * responses + index], inverse[other * responses + index]
-    corner = _Pair(left[one], right[other], left[other])
+        left[index], right[index] = (
+            inverse[one * responses + index],
+            dot(direction, inverse[index * responses :]),
+        )
+    corner = _Pair(left[one], dot(direction, right), right[one])
     spread = _Pair(
         _form(left, work.scatter, left), _form(right, work.scatter, right), _form(left, work.scatter, right)
     )
     change = _slice(corner, spread, model.eta[0] - 1 - len(state.weight) / 2, random)
-    state.correlation[one * responses + other] += change
-    state.correlation[other * responses + one] += change
+    for index in range(responses):
+        state.correlation[one * responses + index] += change * direction[index]
+        state.correlation[index * responses + one] += change * direction[index]
     _, weights = _woodbury(corner, change)
     for row in range(responses):
         on_left = weights.first * left[row] + weights.cross * right[row]
@@ -116,9 +158,9 @@ def _form(left: Buffer, matrix: Buffer, right: Buffer) -> Lanes:
 
 @inline
 def _woodbury(corner: _Pair, change: Lanes) -> tuple[Lanes, _Pair]:
-    """Adding `change` to a pair's correlation scales `det Psi` by a ratio, and adds `U K U'` to its inverse.
+    """A change along a direction scales `det Psi` by a ratio, and adds `U K U'` to its inverse.
 
-    U is the pair's two columns of that inverse. Returns the ratio and K.
+    U is that inverse times the row's unit vector and the direction. Returns the ratio and K.
     """
     lifted = 1 + change * corner.cross
     ratio = lifted * lifted - change * change * corner.first * corner.second

@@ -44,7 +44,8 @@ class Work(NamedTuple):
 
     precision: Buffer  # of a row's residuals, times its W
     scatter: Buffer  # responses by responses
-    sums: Buffer  # by response, as are the next two
+    sums: Buffer  # by response, as are the next three
+    direction: Buffer
     first_column: Buffer
     second_column: Buffer
     weighted: Buffer  # a chunk of rows
