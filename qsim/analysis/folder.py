@@ -16,6 +16,7 @@ import pandas as pd
 
 from qsim.analysis.stored import Decoder, Encoder
 from qsim.errors import InputError, listing
+from qsim.storage import is_study
 
 FORMAT = "qsim fit"
 FORMAT_VERSION = 1
@@ -27,7 +28,7 @@ CHECK_FOLDER = "check"
 CHECK_TABLES = ("crossing", "calibration", "tails", "tail_coefficients")
 OWN_FILES = (DESCRIPTION, ARRAYS, *(f"{table}.parquet" for table in TABLES))
 _LATER_FILES = ("report.html", "figures", CHECK_FOLDER)
-_STUDY_FILES = ("fits", "effects", "estimates", "journal", "journals", "study.json")
+_STUDY_TABLES = ("fits", "effects", "estimates")
 
 
 def holds_fit(directory: Path) -> bool:
@@ -49,8 +50,10 @@ def require_free(directory: Path) -> None:
         raise InputError(f"cannot write in {nearest}: {error.strerror}") from None
     if holds_fit(directory):
         return
-    if any((directory / name).exists() for name in _STUDY_FILES):
-        raise InputError(f"{directory} seems to hold a study; choose another folder for the fit")
+    if directory.name in _STUDY_TABLES and is_study(directory.parent):
+        raise InputError(f"{directory} is a table of a study; choose another folder for the fit")
+    if is_study(directory):
+        raise InputError(f"{directory} holds a study; choose another folder for the fit")
     if taken := [name for name in (*OWN_FILES, *_LATER_FILES) if (directory / name).exists()]:
         raise InputError(f"{directory} holds no fit but has {listing(taken)}; choose another folder")
 

@@ -135,3 +135,14 @@ def test_the_nigeria_config_is_the_papers_model():
     kinds = [effect.kind for effect in analysis.requests[Path("out/nbpss")].formula.effects]
     assert [kinds.count(kind) for kind in ("sm", "lin", "mrf")] == [4, 4 + 16, 1]
     assert [request.options.preset for request in analysis.requests.values()] == ["paper", "paper"]
+
+
+@pytest.mark.slow
+def test_the_papers_analysis_converges_on_the_simulated_survey(cli):
+    for template in ("survey", "nigeria"):
+        cli("init", template)
+    cli("simulate", "survey.yaml", "--out", "children.csv")
+    data = ("--data", "children.csv", "--map", "DHSREGEN37=children.bnd")
+    printed = cli("fit", "nigeria.yaml", *data, "--method", "nbpss", "--out", "fit")
+    assert printed.count("\nConverged after") == 3
+    assert "only their contrasts are identified" in printed

@@ -91,3 +91,9 @@ def test_a_failed_save_leaves_the_earlier_fit(sampled, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         sampled.save(tmp_path)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_studys_table_gains_no_files(sampled, tmp_path):
+    (tmp_path / "study.json").write_text("{}")
+    with pytest.raises(InputError, match="a table of a study"):
+        sampled.save(tmp_path / "fits")

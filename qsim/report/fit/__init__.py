@@ -24,7 +24,7 @@ def write_fit_report(directories: Sequence[Path], out: Path) -> Path:
     results = [load(directory) for directory in directories]
     labelled = _labelled(results, [str(directory) for directory in directories])
     responses = dict.fromkeys(name for result in results for name in result.data.response_names)
-    lead = " ".join(heading(result, label) for label, result in labelled.items())
+    lead = heading(results[0]) if len(results) == 1 else f"Side by side: {', '.join(labelled)}."
     return write_page(out, f"Quantile regression of {', '.join(responses)}", lead, report_sections(labelled))
 
 

@@ -45,8 +45,9 @@ def report_sections(results: Results) -> list[Section]:
         return [picture for _, picture in _pictures(results, makers)]
 
     correlations = [table for result in results.values() for table in words.correlation_tables(result)]
+    headings = [words.heading(result, label) for label, result in results.items() if len(results) > 1]
     return [
-        Section("Summary", [_status_table(results), *_notes(results)]),
+        Section("Summary", [*headings, _status_table(results), *_notes(results)]),
         Section("Selection", [*drawn(_inclusion), *_selection_tables(results)]),
         Section("Linear effects", [*drawn(_forest), *_effect_tables(results)]),
         Section("Curves and surfaces", drawn(_curves, _surfaces)),
