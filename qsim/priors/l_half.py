@@ -17,7 +17,7 @@ from qsim.numerics.draws import gamma, normal, reciprocal_inverse_gaussian, unif
 from qsim.numerics.jit import implements, step
 from qsim.numerics.lane_arrays import Buffer, empty_lanes, lanes_of, numbers_of
 from qsim.numerics.lanes import Lanes, double, maximum, sqrt
-from qsim.priors.interface import EffectScale, Evidence, begin_sweep, update_variance
+from qsim.priors.interface import EffectScale, Evidence, Units, begin_sweep, update_variance
 
 _SMALLEST_VARIANCE = 1e-100
 
@@ -48,7 +48,7 @@ def half_penalty(sizes: np.ndarray, shape: np.ndarray, rate: np.ndarray, norms: 
 
 
 def start(
-    effects: Sequence[EffectScale], options: Sequence[Any], variances: np.ndarray, unit: float
+    effects: Sequence[EffectScale], options: Sequence[Any], variances: np.ndarray, units: Units
 ) -> HalfPenalty:
     require_linear(effects)
     shape, rate = np.transpose([lane.lambda_prior for lane in options])

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from qsim.errors import InputError
 from qsim.fitters.mcmc.chains import Chains, Lane
 from qsim.fitters.mcmc.layout import Layout
 from qsim.fitters.mcmc.options import ChainOptions
+from qsim.fitters.mcmc.record import RecordedChains
 from qsim.numerics.convergence import GOOD_ESS, summarise_convergence
 from qsim.numerics.lanes import WIDTH
 
+MOST_KEPT_NUMBERS = 200_000_000  # draws times coefficients, for one fit
 _BLOCK = 1_000  # iterations between two looks at convergence, at first
 _MOST_AUTOMATIC_DRAWS = 4_000  # over all chains; beyond it every other one is dropped
 
@@ -32,6 +34,15 @@ class Posterior:
         return bool(np.isfinite(self.mean).all() and np.isfinite(self.sigma).all())
 
 
+def check_memory(options: ChainOptions, coefficients: int) -> None:
+    if options.iterations != "auto":
+        kept = options.iterations // options.thin * options.chains * coefficients
+        if kept > MOST_KEPT_NUMBERS:
+            raise InputError(
+                f"{kept:,} kept numbers are over the limit of {MOST_KEPT_NUMBERS:,}; raise `thin`"
+            )
+
+
 class Sampling:
     """Settings that share their chain options. Their chains fill the batches in order; none affects another.
 
@@ -41,7 +52,7 @@ class Sampling:
 
     def __init__(
         self,
-        batches: Sequence[Any],
+        batches: Sequence[RecordedChains],
         settings: int,
         options: ChainOptions,
         monitor: sparse.csr_array,

@@ -7,12 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from qsim.errors import InputError
 from qsim.fitters.additive import AdditiveModel
 from qsim.fitters.contract import Problem
-from qsim.fitters.mcmc.fitter import MOST_KEPT_NUMBERS
 from qsim.fitters.mcmc.options import ChainOptions
-from qsim.fitters.mcmc.posterior import Posterior
+from qsim.fitters.mcmc.posterior import Posterior, check_memory
 from qsim.fitters.multivariate.chains import Target, sample
 from qsim.fitters.multivariate.correction import correct
 from qsim.fitters.multivariate.data import Standardised, standardise
@@ -44,12 +42,7 @@ def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit | Failure
 
 def _target(problem: Problem, data: Standardised, setting: Setting) -> Target:
     options, levels = setting.options, data.levels(setting)
-    if options.iterations != "auto":
-        kept = options.iterations // options.thin * options.chains * data.design.size * len(levels)
-        if kept > MOST_KEPT_NUMBERS:
-            raise InputError(
-                f"{kept:,} kept numbers are over the limit of {MOST_KEPT_NUMBERS:,}; raise `thin`"
-            )
+    check_memory(options, data.design.size * len(levels))
     seed = problem.seed.child(options.model_dump(exclude={"levels"}), levels.tolist())
     return Target(data.responses, levels, options, seed)
 
