@@ -71,12 +71,12 @@ class Sampling:
         for batch in self.batches:
             batch.restart_record()
         waiting = list(range(self.settings))
+
+        def report(done: int) -> None:
+            progress(min((options.warmup + done) / planned, 0.99))
+
         while waiting:
-            self._advance(
-                self._next_block(),
-                self.thin,
-                lambda done, planned=planned: progress(min((options.warmup + done) / planned, 0.99)),
-            )
+            self._advance(self._next_block(), self.thin, report)
             for setting in list(waiting):
                 posterior = self._posterior(setting)
                 if self._is_last_block() or not posterior.is_finite or posterior.diagnostics["converged"]:

@@ -109,6 +109,6 @@ def _optimism(left: _Residuals, deviations: np.ndarray, information: np.ndarray)
     With a leverage of h per row, their residuals have about `1 + 2 h` times the variance.
     """
     slopes = deviations[1:] / np.float32(left.error)
-    parameters = float(np.mean(np.vecdot(slopes, information[1:, 1:] @ slopes, axis=0)))
+    parameters = float(np.vdot(slopes, information[1:, 1:] @ slopes) / slopes.shape[1])
     widening = np.sqrt(1 + 2 * parameters / len(left.values))
     return (widening - 1) * (left.quantile - np.median(left.values))
