@@ -59,7 +59,7 @@ def _unit_draws(data: bytes, indices: bytes, start: bytes) -> np.ndarray:
     return np.ascontiguousarray(factor.solve(root @ noise))
 
 
-def elicit(peaks: np.ndarray, a: float, alpha: float, c: float) -> tuple[np.ndarray, np.ndarray]:
+def elicit(peaks: np.ndarray, a: float, alpha: float, c: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """b and r by row of `peaks`, so that `P(peak <= c)` is alpha in the slab and 1 - alpha in the spike.
 
     With b = 1 the slab's peak is `peaks * |t| / sqrt(a)`, where t has 2a degrees of freedom.

@@ -3,7 +3,7 @@
 Every effect has coefficients `g ~ N(0, v K^-)`. A prior is a law for the variances v. It is a module with
 
 - a NamedTuple of buffers, its state for eight lanes, on which the two compiled steps below are implemented;
-- `start(effects, options, variances, unit)`, which gives that state for each lane's options;
+- `start(effects, options, variances, units)`, which gives that state for each lane's options;
 - if it has inclusion probabilities, a field `inclusion` in the state, to which each sweep adds them.
 """
 
@@ -28,6 +28,13 @@ class EffectScale:
     @property
     def kind(self) -> str:
         return self.name.partition("(")[0]
+
+
+class Units(NamedTuple):
+    """What ties a prior's options to the standardised response."""
+
+    variance: float  # turns a variance in the options' units into one for that response
+    standard_errors: np.ndarray  # by lane: of a standardised slope on that response
 
 
 class Evidence(NamedTuple):

@@ -53,7 +53,7 @@ def start(
     require_linear(effects)
     shape, rate = np.transpose([lane.lambda_prior for lane in options])
     return half_penalty(
-        np.array([effect.rank for effect in effects]), shape, rate * unit**0.25, variances**0.5
+        np.array([effect.rank for effect in effects]), shape, rate * units.variance**0.25, variances**0.5
     )
 
 

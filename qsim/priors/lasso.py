@@ -16,7 +16,7 @@ from qsim.numerics.elementary import exp, log
 from qsim.numerics.jit import implements, inline
 from qsim.numerics.lane_arrays import Buffer, empty_lanes, indices_of, lanes_of, numbers_of
 from qsim.numerics.lanes import Lanes, double, maximum, sqrt, where
-from qsim.priors.interface import EffectScale, Evidence, begin_sweep, update_variance
+from qsim.priors.interface import EffectScale, Evidence, Units, begin_sweep, update_variance
 
 _STEP = 2.4  # in standard deviations: the best length for a random walk in one dimension
 
@@ -31,7 +31,7 @@ class GroupLasso(NamedTuple):
 
 
 def start(
-    effects: Sequence[EffectScale], options: Sequence[Any], variances: np.ndarray, unit: float
+    effects: Sequence[EffectScale], options: Sequence[Any], variances: np.ndarray, units: Units
 ) -> GroupLasso:
     rank = np.array([effect.rank for effect in effects])
     kind = np.unique([effect.kind for effect in effects], return_inverse=True)[1]

@@ -6,6 +6,7 @@ pi is integrated out, so delta depends on how many effects that share its pi are
 """
 
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,10 @@ from qsim.numerics.jit import implements, inline
 from qsim.numerics.lane_arrays import Buffer, empty_lanes, indices_of, lanes_of, numbers_of
 from qsim.numerics.lanes import WIDTH, Lanes, double, sqrt, where
 from qsim.priors.elicitation import elicit
-from qsim.priors.interface import EffectScale, Evidence, begin_sweep, update_variance
+from qsim.priors.interface import EffectScale, Evidence, Units, begin_sweep, update_variance
+
+# In standard errors of a standardised slope. The two agree for a slope on a uniform covariate.
+_PEAK_THAT_MATTERS, _SLOPE_THAT_MATTERS = 4.0, 2.3
 
 
 class SpikeAndSlab(NamedTuple):
@@ -33,11 +37,13 @@ class SpikeAndSlab(NamedTuple):
 
 
 def start(
-    effects: Sequence[EffectScale], options: Sequence[Any], variances: np.ndarray, unit: float
+    effects: Sequence[EffectScale], options: Sequence[Any], variances: np.ndarray, units: Units
 ) -> SpikeAndSlab:
-    """Start every effect in the slab. b is multiplied by `unit`, to suit the standardised response."""
-    by_options = {lane: hyperparameters(effects, lane) for lane in set(options)}
-    b, r = np.stack([by_options[lane] for lane in options], axis=-1)
+    """Start every effect in the slab."""
+    lanes = list(zip(options, units.standard_errors / np.sqrt(units.variance), strict=True))
+    elicited = {lane: hyperparameters(effects, *lane) for lane in set(lanes)}
+    b, r = np.stack([elicited[lane] for lane in lanes], axis=-1)
+    b *= units.variance
     a = np.array([lane.a for lane in options])
     slab_prior, spike_prior = np.transpose([lane.pi_prior for lane in options])
     group = _groups(effects, options[0].share_pi)
@@ -45,9 +51,9 @@ def start(
     return SpikeAndSlab(
         rank=numbers_of([effect.rank for effect in effects]),
         a=lanes_of(a),
-        b=lanes_of(b * unit),
+        b=lanes_of(b),
         r=lanes_of(r),
-        psi=lanes_of((b * unit + variances / 2) / a),
+        psi=lanes_of((b + variances / 2) / a),
         in_slab=lanes_of(np.ones((len(effects), WIDTH))),
         group=indices_of(group),
         slab_weight=lanes_of(slab_prior + members),
@@ -56,15 +62,24 @@ def start(
     )
 
 
-def hyperparameters(effects: Sequence[EffectScale], options: Any) -> np.ndarray:
+def hyperparameters(effects: Sequence[EffectScale], options: Any, standard_error: float) -> np.ndarray:
     """(b, r) by effect: as the options give them, or else elicited from alpha and c."""
     if not effects:
         return np.empty((2, 0))
-    elicited = elicit(np.array([effect.peaks for effect in effects]), options.a, options.alpha, options.c)
+    c = options.c or standard_error * np.array([_standard_errors_that_matter(effect) for effect in effects])
+    elicited = elicit(np.array([effect.peaks for effect in effects]), options.a, options.alpha, c)
     given = (options.b, options.r)
     return np.array(
         [np.full_like(found, value or found) for found, value in zip(elicited, given, strict=True)]
     )
+
+
+def _standard_errors_that_matter(effect: EffectScale) -> float:
+    """The default c. A slope is judged by its own size, or a dummy would need twice a normal x's evidence."""
+    if effect.kind == "lin" and effect.rank == 1:
+        farthest_row = np.median(effect.peaks) / NormalDist().inv_cdf(0.75)
+        return float(_SLOPE_THAT_MATTERS * farthest_row)
+    return _PEAK_THAT_MATTERS
 
 
 def _groups(effects: Sequence[EffectScale], sharing: str) -> np.ndarray:

@@ -50,4 +50,4 @@ def test_elicited_priors_match_those_of_the_reference_runs(case):
     scales = prepare(reference_problem(case), options).layout.scales
     given = [[expected(case)["prior"][scale.name][key] for scale in scales] for key in ("b_elicited", "r")]
     # Both sides are simulated: a tail quantile from some thousand draws, squared.
-    np.testing.assert_allclose(hyperparameters(scales, options), given, rtol=0.08)
+    np.testing.assert_allclose(hyperparameters(scales, options, 1.0), given, rtol=0.08)

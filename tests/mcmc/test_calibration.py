@@ -74,3 +74,16 @@ def test_the_default_covers_a_tail_quantile_where_the_published_method_does_not(
             shares.append(np.mean((lower <= truth) & (truth <= upper)))
     assert np.mean(coverage[None]) > 0.95 - 3 * stats.sem(coverage[None])
     assert np.mean(coverage["paper"]) < 0.95 - 3 * stats.sem(coverage["paper"])
+
+
+@pytest.mark.parametrize("law", [stats.bernoulli(0.5), stats.bernoulli(0.05), stats.uniform(), stats.norm()])
+@pytest.mark.parametrize(("standard_errors", "selected"), [(1.5, False), (5, True)])
+def test_a_slope_is_selected_on_its_evidence_whatever_its_covariates_law(law, standard_errors, selected):
+    random, rows = np.random.default_rng(8), 4000
+    # Each x comes with an error and its negative, so the median slope is exactly the one that is asked for.
+    x = np.repeat(stats.zscore(law.rvs(rows // 2, random_state=random)), 2)
+    noise = np.outer(random.normal(size=rows // 2), [1, -1]).ravel()
+    problem = problem_of({"x": x, "y": standard_errors * x / np.sqrt(rows) + noise}, "y ~ x")
+    method = find_method("nbpss")
+    (fit,) = method.fit(problem, [Setting(0.5, method.resolve({"warmup": 200, "iterations": 1000}))])
+    assert fit.selections[0].selected == selected

@@ -15,6 +15,7 @@ from qsim.fitters.mcmc.sweep import advance
 from qsim.numerics.draws import generators
 from qsim.numerics.lane_arrays import empty_lanes, lanes_of, numbers_of
 from qsim.numerics.lanes import WIDTH
+from qsim.priors.interface import Units
 from qsim.records.seed import Seed
 
 _ROWS_PER_COEFFICIENT = 30  # what a coefficient costs in a sweep, in visits to a row
@@ -30,6 +31,7 @@ class Lane:
     response: np.ndarray
     sigma: float | None = None  # None where it is learnt
     bandwidth: float = 0.0
+    standard_error: float = 1.0  # of a standardised slope
 
 
 class Chains(RecordedChains):
@@ -44,7 +46,8 @@ class Chains(RecordedChains):
         self.likelihood = _start_likelihood(lanes, spread)
         self.state = _start_state(layout, lanes)
         prior = import_module(options[0].prior)
-        self.prior = prior.start(layout.scales, options, self.state.variances.values, unit)
+        units = Units(unit, np.array([lane.standard_error for lane in lanes]))
+        self.prior = prior.start(layout.scales, options, self.state.variances.values, units)
         visits = len(self.response) * len(layout.blocks) + _ROWS_PER_COEFFICIENT * layout.size
         super().__init__(self.state.coefficients, layout.place, visits)
 

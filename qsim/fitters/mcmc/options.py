@@ -10,7 +10,6 @@ from qsim.syntax.formula import KNOT_LIMITS
 
 MOST_ITERATIONS = 100_000_000
 FEWEST_DRAWS = 10
-_STANDARD_ERRORS_THAT_MATTER = 4
 
 Pair = tuple[PositiveFloat, PositiveFloat]
 
@@ -73,10 +72,6 @@ class SamplerOptions(ChainOptions):
     def batch_key(self) -> Hashable:
         return tuple(value for name, value in self if name not in self.lane_options)
 
-    def given_standard_error(self, standard_error: float) -> Self:
-        """These options, with defaults filled in that depend on how well the data fix a standardised slope."""
-        return self
-
 
 class NbpssOptions(SamplerOptions):
     prior: ClassVar[str] = "qsim.priors.nbpss"
@@ -90,7 +85,7 @@ class NbpssOptions(SamplerOptions):
     alpha: float = Field(0.1, ge=1e-6, lt=0.5)
     """The prior chance that an included effect stays below c, and that an excluded one exceeds it."""
     c: PositiveFloat | None = None
-    """The size at which an effect starts to matter: its peak, in `units`. By default 4 standard errors."""
+    """The size at which an effect starts to matter: its peak, in `units`. By default, from the noise."""
     a: float = Field(2.0, ge=0.5, le=1_000)
     """The shape of the inverse gamma prior of the slab's variance."""
     b: PositiveFloat | None = None
@@ -101,9 +96,6 @@ class NbpssOptions(SamplerOptions):
     """The parameters of the beta prior of an inclusion probability."""
     share_pi: Literal["none", "linear", "kind", "all"] = "none"
     """Which effects share one inclusion probability."""
-
-    def given_standard_error(self, standard_error: float) -> Self:
-        return self.model_copy(update={"c": self.c or _STANDARD_ERRORS_THAT_MATTER * standard_error})
 
 
 class LassoOptions(SamplerOptions):

@@ -77,9 +77,11 @@ class Target:
             response = response + calibration.shift * self.pilot.spread
             fixed = {"sigma": calibration.sigma, "bandwidth": calibration.bandwidth}
             information = calibration.information * np.sum(self.pilot.spread**-2)
-        options = options.given_standard_error((information * self.prior_unit) ** -0.5)
         seeds = [self.seed(setting).child(chain) for chain in range(options.chains)]
-        return [Lane(setting.tau, options, seed, response, **fixed) for seed in seeds]
+        return [
+            Lane(setting.tau, options, seed, response, **fixed, standard_error=information**-0.5)
+            for seed in seeds
+        ]
 
     def shift_errors(self, setting: Setting, calibration: Calibration, count: int) -> np.ndarray:
         """Draws of the error in the calibration's shift, which the chains take as known."""
