@@ -48,7 +48,7 @@ def constant_fit(y: np.ndarray, weights: np.ndarray | None = None) -> tuple[floa
 
 
 def one_pass_fit(y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """As gamboostLSS starts: the best mean at the unweighted moment precision, then the best precision there."""
+    """As gamboostLSS starts: the best mean at the moment estimate of precision, then the best precision."""
     scores = _ConstantScores(y, weights)
     mean = scores.best_mean(max(y.mean() * (1 - y.mean()) / y.var(ddof=1) - 1, _LEAST_MOMENT_PRECISION))
     return mean, float(

@@ -1,6 +1,6 @@
 """Differentiable losses as a boosting kernel sees them, WIDTH rows at a time.
 
-A family is a NamedTuple of buffers over rows. Its `predictors` holds one parameter's link values after another.
+A family is a NamedTuple of buffers over rows. In `predictors` lie the link values of each parameter in turn.
 """
 
 from typing import Any, NamedTuple
@@ -54,24 +54,20 @@ def _bounded_exp(link: Lanes, limit: float) -> Lanes:
 
 
 @inline
-def _beta_parameters(family: BetaLikelihood, start: int) -> tuple[Lanes, Lanes, Lanes]:
-    """The mean, one minus it, and the precision."""
+def _beta_shapes(family: BetaLikelihood, start: int) -> tuple[Lanes, Lanes]:
+    """The precision times the mean, and times one minus the mean."""
     odds = _bounded_exp(load(family.predictors, start), LARGEST_LOGIT)
-    rest = 1 / (1 + odds)
-    return (
-        odds * rest,
-        rest,
-        _bounded_exp(load(family.predictors, len(family.log_y) + start), LARGEST_LOG_PRECISION),
-    )
+    precision = _bounded_exp(load(family.predictors, len(family.log_y) + start), LARGEST_LOG_PRECISION)
+    second = precision / (1 + odds)
+    return odds * second, second
 
 
 @implements(write_losses, BetaLikelihood)
 def _beta_losses(family: BetaLikelihood, losses: Buffer) -> None:
     for start in range(0, len(losses), WIDTH):
-        mean, rest, precision = _beta_parameters(family, start)
-        first, second = mean * precision, rest * precision
+        first, second = _beta_shapes(family, start)
         powers = (first - 1) * load(family.log_y, start) + (second - 1) * load(family.log_rest, start)
-        store(losses, start, log_gamma(first) + log_gamma(second) - log_gamma(precision) - powers)
+        store(losses, start, log_gamma(first) + log_gamma(second) - log_gamma(first + second) - powers)
 
 
 @inline
@@ -82,13 +78,20 @@ def _trigamma_excess(x: Lanes) -> Lanes:
 
 @implements(write_gradient, BetaLikelihood)
 def _beta_gradient(family: BetaLikelihood, parameter: int, gradient: Buffer, information: Buffer) -> None:
+    """The outputs first hold the two shapes: short loops let the processor overlap their long chains."""
     for start in range(0, len(gradient), WIDTH):
-        mean, rest, precision = _beta_parameters(family, start)
-        first, second = mean * precision, rest * precision
+        first, second = _beta_shapes(family, start)
+        store(gradient, start, first)
+        store(information, start, second)
+    for start in range(0, len(gradient), WIDTH):
+        first, second = load(gradient, start), load(information, start)
+        precision = first + second
         first_gap = load(family.log_y, start) - digamma(first)
         second_gap = load(family.log_rest, start) - digamma(second)
         first_excess, second_excess = _trigamma_excess(first), _trigamma_excess(second)
         if parameter == 0:
+            inverse = 1 / precision
+            mean, rest = first * inverse, second * inverse
             store(gradient, start, first * rest * (first_gap - second_gap))
             store(information, start, first * rest + rest * rest * first_excess + mean * mean * second_excess)
         else:

@@ -33,7 +33,8 @@ def log_gamma(x: Lanes) -> Lanes:
 @inline
 def digamma(x: Lanes) -> Lanes:
     q, outer, inner = _rising_factors(x)
-    reciprocals = (2 * x + 7) * ((2 * q + 12) * inner + (2 * q + 16) * outer) / (outer * inner)
-    inverse = 1 / (x + 8)
+    shared = 1 / (outer * inner * (x + 8))  # one division serves both quotients
+    reciprocals = (2 * x + 7) * ((2 * q + 12) * inner + (2 * q + 16) * outer) * (x + 8) * shared
+    inverse = outer * inner * shared
     square = inverse * inverse
     return log(x + 8) - 0.5 * inverse - square * polynomial(_DIGAMMA_SERIES, square) - reciprocals

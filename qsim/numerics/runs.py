@@ -1,36 +1,43 @@
 """SIMD along one buffer of float64: runs of neighbouring numbers, where lanes hold independent ones."""
 
+import math
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from qsim.numerics.jit import inline
-from qsim.numerics.lane_arrays import Buffer, empty_lanes, numbers_of
+from qsim.numerics.lane_arrays import CACHE_LINE, Buffer, numbers_of
 from qsim.numerics.lanes import DOUBLE, WIDTH, as_vector, double, total
 
 RUN = 4  # the cubic B-splines that overlap at any point
 _FAST = ("contract", "reassoc")
+
+intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument of each call
 
 
 def padded_length(length: int) -> int:
     return -(-length // WIDTH) * WIDTH
 
 
+def _aligned_zeros(length: int) -> np.ndarray:
+    memory = np.zeros(length + WIDTH)
+    return memory[-memory.ctypes.data % CACHE_LINE // memory.itemsize :][:length]
+
+
 def zeros(length: int) -> Buffer:
     """Aligned numbers, with their count rounded up to whole lanes."""
-    return numbers_of(empty_lanes(padded_length(length) // WIDTH).values)
+    return numbers_of(_aligned_zeros(padded_length(length)))
 
 
 def padded(values: np.ndarray) -> Buffer:
     """An aligned copy whose last axis is filled up with zeros to whole lanes."""
     *outer, length = values.shape
-    buffer = zeros(int(np.prod(outer)) * padded_length(length))
-    buffer.values.reshape(*outer, padded_length(length))[..., :length] = values
-    return buffer
+    copy = _aligned_zeros(math.prod(outer) * padded_length(length))
+    copy.reshape(*outer, padded_length(length))[..., :length] = values
+    return numbers_of(copy)
 
 
 def _pointer(builder: ir.IRBuilder, buffer: ir.Value, start: ir.Value, width: int) -> ir.Value:

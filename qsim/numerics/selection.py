@@ -6,7 +6,7 @@ from qsim.numerics.lane_arrays import Buffer
 
 @step
 def select_smallest(rows: Buffer, keys: Buffer, weights: Buffer, needed: float) -> int:
-    """Quickselect: move to the front of `rows` the fewest with the smallest keys whose weights reach `needed`.
+    """Quickselect: move to the front of `rows` those with the smallest keys, until they weigh `needed`.
 
     Returns their count. The last of them has the largest key.
     """

@@ -42,12 +42,18 @@ def best_fit(learners, gradient, weights):
     return name, fits[name]
 
 
-def plain_quantile_path(learners, y, weights, tau, iterations, nu=0.1):
+def plain_quantile_path(learners, y, weights, tau, iterations, nu=0.1, damped=False):
     """The learners chosen and the fitted values, from the median."""
     fitted, chosen = np.full(len(y), np.median(np.repeat(y, weights.astype(int)))), []
+    last = {}  # the share of nu and the fit in each line's last step
     for _ in range(iterations):
         name, fit = best_fit(learners, tau - (y < fitted), weights)
-        fitted = fitted + nu * fit
+        share = 1.0
+        if damped and name in last:
+            share = np.clip(last[name][0] * (0.5 if last[name][1] @ fit < 0 else 1.5), 0.25, 1)
+        if learners[name][0].shape[1] == 1:
+            last[name] = share, fit
+        fitted = fitted + nu * share * fit
         chosen.append(name)
     return chosen, fitted
 

@@ -102,7 +102,7 @@ def test_deselection_drops_idle_learners_and_refits():
         return {each.effect for each in fit.selections if each.selected}
 
     problem = sparse_problem()
-    full, reduced = (fit_one(problem, 0.8, mstop=3000, deselect=switch) for switch in (False, True))
+    full, reduced = (fit_one(problem, 0.8, mstop=1000, deselect=share) for share in (False, 0.03))
     assert len(kept(full)) > 8
     assert {"lin(x1)", "sm(x2)"} <= kept(reduced) <= {"lin(x1)", "lin(x2)", "sm(x2)"}
     alone = problem_of(
@@ -110,8 +110,12 @@ def test_deselection_drops_idle_learners_and_refits():
     )
     rows = problem.data.covariates
     assert reduced.model.predict(rows).estimate == pytest.approx(
-        fit_one(alone, 0.8, mstop=3000).model.predict(rows).estimate
+        fit_one(alone, 0.8, mstop=1000).model.predict(rows).estimate
     )
+
+
+def test_deselect_true_means_one_percent():
+    assert BOOSTING.resolve({"deselect": True}).deselect == 0.01
 
 
 def test_copies_of_a_row_stay_on_one_side_of_every_fold():

@@ -1,5 +1,7 @@
 """The fast paths against mboost's stored output, and against the plain algorithm."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -81,3 +83,19 @@ def test_a_stalled_path_is_followed_exactly():
     plain = plain_learners(learners.design, problem.data.covariates, weights[0])
     assert chosen == plain_quantile_path(plain, family.response, weights[0], 0.43, 8000)[0]
     assert not any(name.startswith(("sm", "mrf")) for name in chosen[-500:])
+
+
+def test_damping_is_exact_too_and_gets_further():
+    problem = reference_problem("nbpss-200")
+    fixed, learners = prepare(problem, 0.43)
+    fixed = replace(fixed, nu=0.5)
+    damped = replace(fixed, damped=True)
+    weights = np.random.default_rng(1).poisson(1, (1, 200)).astype(float)
+    folds = Folds.of([learners], weights, weights == 0)
+    plain = plain_learners(learners.design, problem.data.covariates, weights[0])
+    expected_choices, _ = plain_quantile_path(
+        plain, fixed.response, weights[0], 0.43, 1500, nu=0.5, damped=True
+    )
+    assert fast_path(damped, folds, 1500)[0] == expected_choices
+    with_damping, without = (family.start(folds).advance(np.array([20_000])) for family in (damped, fixed))
+    assert with_damping < 0.97 * without

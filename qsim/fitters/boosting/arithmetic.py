@@ -16,6 +16,9 @@ from qsim.numerics.lanes import WIDTH, double, largest, maximum, total
 from qsim.numerics.runs import RUN, add_multiple, add_run, bits, clear, dot, dot_run, load, lowest_bit, store
 
 LINE, BLOCK, LEVELS = range(3)
+# Successive rows add to different buckets of a column. Otherwise each would wait for the last one's store,
+# since a skewed covariate has most rows in one knot interval, and a factor has few levels.
+BUCKETS = 4
 
 
 class Learner(NamedTuple):
@@ -28,12 +31,13 @@ class Learner(NamedTuple):
     extent: float  # no fitted value exceeds this times the largest coefficient
     first: Buffer  # the column at which each run begins, or each row's level
     values: Buffer
-    buckets: Buffer  # a block's room to add up the runs that begin at each column; zero between uses
+    buckets: Buffer  # room to add up the entries or runs at each column; zero between uses
 
 
 class Smoother(NamedTuple):
-    """A learner's H under one weight vector. Lines and blocks use the first two fields, levels the rest."""
+    """A learner's H under one weight vector. Lines and blocks use `whiten` and `colour`, levels the rest."""
 
+    sensitivity: float  # the root of the score is at most this times the gradient's weighted length
     whiten: Buffer  # P, by rows
     colour: Buffer  # the matrix that takes c to g, by columns
     counts: Buffer  # the diagonal of Z'WZ
@@ -81,30 +85,58 @@ def add_fit(
 @inline
 def _find_sums(learner: Learner, rows: Buffer, amounts: Buffer, sums: Buffer) -> None:
     """`sums = Z[rows]' amounts`."""
-    first, values = learner.first, learner.values
-    for index in range(len(sums)):
-        sums[index] = 0.0
     if learner.kind == LINE:
         line_sum = 0.0
         for position in range(len(rows)):
-            line_sum += amounts[position] * values[rows[position]]
+            line_sum += amounts[position] * learner.values[rows[position]]
         sums[0] = line_sum
-    elif learner.kind == LEVELS:
-        for position in range(len(rows)):
-            row = rows[position]
-            sums[first[row]] += amounts[position] * values[row]
+    elif learner.kind == BLOCK:
+        _find_block_sums(learner, rows, amounts, sums)
     else:
-        # Adding overlapping runs straight to the sums would stall the processor's store forwarding.
-        for _ in range(learner.runs):
-            for position in range(len(rows)):
-                row = rows[position]
-                add_run(learner.buckets, RUN * first[row], amounts[position], values, RUN * row)
-            count = len(learner.first) // learner.runs
-            first, values = first[count:], values[RUN * count :]
-        for phase in range(RUN):
-            for column in range(phase, len(sums) - RUN + 1, RUN):
-                add_run(sums, column, 1.0, learner.buckets, RUN * column)
-        clear(learner.buckets)
+        _find_level_sums(learner, rows, amounts, sums)
+
+
+@inline
+def _find_block_sums(block: Learner, rows: Buffer, amounts: Buffer, sums: Buffer) -> None:
+    first, values, buckets = block.first, block.values, block.buckets
+    whole = len(rows) - len(rows) % BUCKETS
+    for _ in range(block.runs):
+        for start in range(0, whole, BUCKETS):
+            for turn in range(BUCKETS):
+                row = rows[start + turn]
+                add_run(
+                    buckets, RUN * (BUCKETS * first[row] + turn), amounts[start + turn], values, RUN * row
+                )
+        for position in range(whole, len(rows)):
+            add_run(
+                buckets,
+                RUN * BUCKETS * first[rows[position]],
+                amounts[position],
+                values,
+                RUN * rows[position],
+            )
+        count = len(block.first) // block.runs
+        first, values = first[count:], values[RUN * count :]
+    clear(sums)
+    for phase in range(RUN):  # runs of one phase do not overlap
+        for column in range(phase, len(sums) - RUN + 1, RUN):
+            for turn in range(BUCKETS):
+                add_run(sums, column, 1.0, buckets, RUN * (BUCKETS * column + turn))
+    clear(buckets)
+
+
+@inline
+def _find_level_sums(learner: Learner, rows: Buffer, amounts: Buffer, sums: Buffer) -> None:
+    buckets = learner.buckets
+    for position in range(len(rows)):
+        row = rows[position]
+        buckets[BUCKETS * learner.first[row] + position % BUCKETS] += amounts[position] * learner.values[row]
+    for level in range(len(sums)):
+        level_sum = 0.0
+        for turn in range(BUCKETS):
+            level_sum += buckets[BUCKETS * level + turn]
+        sums[level] = level_sum
+    clear(buckets)
 
 
 @inline
@@ -154,7 +186,7 @@ def find_state(
     sums: Buffer,
     state: Buffer,
 ) -> None:
-    """Overwrite one learner's sums and state with those of a weighted gradient that is `amounts` on `rows`."""
+    """Overwrite one learner's sums and state for a weighted gradient that is `amounts` on `rows`."""
     learner = learners[index]
     own_sums, own_state = part_of(sums, learner), part_of(state, learner)
     _find_sums(learner, rows, amounts, own_sums)

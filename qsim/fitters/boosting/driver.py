@@ -20,7 +20,7 @@ _UPDATES_PER_CALL = 20_000  # between calls, Python can answer Ctrl-C
 
 
 class KernelPaths(ABC):
-    """One path for each fold, and the kernel that advances them. An iteration updates each predictor in turn."""
+    """A path for each fold, and their kernel. An iteration updates each predictor in turn."""
 
     def __init__(self, kernel: Callable[..., None], paths: Sequence[Any], workspace: Any) -> None:
         self._kernel, self._done = kernel, 0
@@ -169,6 +169,6 @@ def _describe_tuning(boosted: Boosted, curve: Curve, position: int) -> None:
     }
     if curve.capped:
         boosted.notes.append(
-            f"Tuning reached max_mstop = {length:,} before the out-of-bag loss had clearly passed its minimum, "
+            f"Tuning reached max_mstop = {length:,} before the out-of-bag loss had passed its minimum, "
             "so the fit may be too stiff. Raise max_mstop or nu."
         )

@@ -4,16 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.polynomial import Chebyshev
+from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
 _NEGLIGIBLE = 1e-13  # an eigenvalue this far below the largest is rounding error
 _NODES = 12
 _WINDOW = 0.5  # the half-width, in log lambda, of one interpolation
 _TRUSTED = 0.4  # derivatives are poor at the window's ends
-_MOST_WINDOWS = 200
+_MOST_STEPS = 200
 
 
-def attainable(df: float, rank: np.ndarray | int) -> np.ndarray:
+def attainable(df: float, rank: ArrayLike) -> np.ndarray:
     """A learner cannot have more freedom than its rank, and it reaches that only without any penalty."""
     return np.minimum(df, np.maximum(rank, 1) - 0.01)
 
@@ -25,12 +26,18 @@ def without_noise(eigenvalues: np.ndarray) -> np.ndarray:
 def penalty_from_eigenvalues(eigenvalues: np.ndarray, df: float) -> np.ndarray:
     """Lambda of a ridge penalty, for each row of eigenvalues of Z'WZ."""
     target = attainable(df, np.count_nonzero(eigenvalues, axis=1))
-    position = np.log(eigenvalues.max(axis=1) + ~eigenvalues.any(axis=1))
-    for stride in 2.0 ** np.arange(5, -45, -1):  # bisection of log lambda, for all rows at once
-        penalty = np.exp(position)[:, None]
-        freedom = np.sum(1 - (penalty / (eigenvalues + penalty)) ** 2, axis=1)
-        position += np.where(freedom > target, stride, -stride)
-    return np.exp(position)
+    eigenvalues = np.where(
+        eigenvalues.any(axis=1, keepdims=True), eigenvalues, 1.0
+    )  # any penalty suits no data
+    inverse = np.zeros(len(eigenvalues))
+    # Freedom is concave in 1 / lambda, so Newton's method climbs to the root from 0 without passing it.
+    for _ in range(_MOST_STEPS):
+        rest = 1 / (1 + inverse[:, None] * eigenvalues)
+        shortfall = target - (inverse[:, None] * eigenvalues * rest * (1 + rest)).sum(axis=1)
+        if shortfall.max() < 1e-13 * df:
+            break
+        inverse += shortfall / (2 * eigenvalues * rest * rest * rest).sum(axis=1)
+    return 1 / inverse
 
 
 def penalty_from_determinant(log_determinant: Callable[[float], float], df: float, guess: float) -> float:
@@ -40,9 +47,9 @@ def penalty_from_determinant(log_determinant: Callable[[float], float], df: floa
     are F' + F''. F is analytic within pi of the real line, and a short interpolation is exact to rounding.
     """
     centre = -np.log(guess)
-    for _ in range(_MOST_WINDOWS):
+    for _ in range(_MOST_STEPS):
         curve = Chebyshev.interpolate(
-            lambda points: [log_determinant(np.exp(-point)) for point in points],
+            lambda points: np.array([log_determinant(np.exp(-point)) for point in points]),
             _NODES - 1,
             (centre - _WINDOW, centre + _WINDOW),
         )

@@ -1,8 +1,8 @@
 """Boosting paths for differentiable losses, whose gradient changes in every row at every step.
 
-The root of a learner's score is a seminorm of the gradient, and at most its weighted length. So when the
-gradient moves by some distance, no root grows by more than that. Each learner has a ceiling that rises by
-this distance, and only one whose ceiling is the highest is scored again. The winner is that of a full scan.
+The root of a learner's score is a seminorm of the gradient. So it grows by at most the distance that the
+gradient has moved since the learner was last scored, times the learner's sensitivity. That gives each
+learner a ceiling, and only one whose ceiling is the highest is scored again. A full scan would agree.
 """
 
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ from qsim.numerics.runs import add_multiple, clear, dot, load, store
 from qsim.numerics.selection import select_smallest
 
 STABILISATIONS = ("none", "mad", "l2", "information")
+HISTORY = 8
 _MAD, _L2, _INFORMATION = 1, 2, 3
 _LEAST_DIVISOR, _LARGEST_DIVISOR = 1e-4, 1e4  # as in gamboostLSS
 _CONVERGED = 1e-13  # a fall in the mean loss that rounding would swamp
@@ -35,7 +36,7 @@ _CONVERGED = 1e-13  # a fall in the mean loss that rounding would swamp
 class Rows(NamedTuple):
     """The training rows of a fold, or those that it is scored on."""
 
-    index: Buffer
+    positions: Buffer  # in the data
     weights: Buffer  # summing to 1 for scored rows
     family: Any
 
@@ -44,8 +45,10 @@ class Predictor(NamedTuple):
     learners: Buffer
     smoothers: Buffer
     coefficients: Buffer
-    gradient: Buffer  # as it was at this predictor's last update
-    ceilings: Buffer  # for each learner, a bound on the root of its score
+    gradients: Buffer  # those of the last HISTORY iterations, in a ring
+    roots: Buffer  # of each learner's score, when it was last scored
+    scored_at: Buffer  # the iteration at which that was
+    ceilings: Buffer
 
 
 class GradientPath(NamedTuple):
@@ -67,7 +70,7 @@ class Scratch(NamedTuple):
     fitted: Buffer
     losses: Buffer
     order: Buffer
-    scored_at: Buffer  # the update at which each learner was last scored
+    distances: Buffer  # from the present gradient to each in the ring
     sums: Buffer
     state: Buffer
     fit: Buffer
@@ -81,8 +84,6 @@ def advance(
     scratch = scratches[0]
     for fold in range(len(paths)):
         clear(scratch.spread)
-        for index in range(len(scratch.scored_at)):
-            scratch.scored_at[index] = -1
         update, risk = start, np.nan
         for index in range(len(stops)):
             while update < stops[index]:
@@ -109,16 +110,17 @@ def _link_values(rows: Rows, parameter: int) -> Buffer:
 def _update(paths: Buffer, scratches: Buffer, update: int, risk: float) -> tuple[int, float]:
     """Step the next predictor of the first path. Takes the training risk, NaN if unknown, and hands it on."""
     path, scratch = paths[0], scratches[0]
-    parameter = update % len(path.predictors)
+    iteration, parameter = divmod(update, len(path.predictors))
     predictor, training, size = path.predictors[parameter], path.training, len(path.training.weights)
     write_gradient(training.family, parameter, scratch.gradient[:size], scratch.information[:size])
-    _take_gradient(predictor, training, scratch)
+    _weigh_gradient(training, scratch)
+    _raise_ceilings(predictor, training.weights, scratch, iteration)
 
-    winner = _best_learner(predictor, training, scratch, update)
+    winner = _best_learner(predictor, training, scratch, iteration)
     learner = predictor.learners[winner]
     fit = fit_of(learner, predictor.smoothers[winner], scratch.state, scratch.fit)
     clear(scratch.fitted[:size])
-    add_fit(learner, fit, 1.0, training.index, scratch.fitted[: len(training.index)])
+    add_fit(learner, fit, 1.0, training.positions, scratch.fitted[: len(training.positions)])
 
     if path.stabilisation == _INFORMATION:
         length, risk = _descend(path, parameter, scratch, risk)
@@ -127,32 +129,46 @@ def _update(paths: Buffer, scratches: Buffer, update: int, risk: float) -> tuple
         add_multiple(_link_values(training, parameter), length, scratch.fitted[:size])
     accumulate(part_of(predictor.coefficients, learner), length, fit)
     scored = path.scored
-    add_fit(learner, fit, length, scored.index, _link_values(scored, parameter)[: len(scored.index)])
+    add_fit(learner, fit, length, scored.positions, _link_values(scored, parameter)[: len(scored.positions)])
     return winner, risk
 
 
 @inline
-def _take_gradient(predictor: Predictor, training: Rows, scratch: Scratch) -> None:
-    """Weight the new gradient, and raise the ceilings by its distance from the old one."""
-    squares = double(0.0)
-    for start in range(0, len(training.weights), WIDTH):
-        gradient, weights = load(scratch.gradient, start), load(training.weights, start)
-        change = gradient - load(predictor.gradient, start)
-        squares += weights * change * change
-        store(predictor.gradient, start, gradient)
-        store(scratch.amounts, start, weights * gradient)
-    for position in range(len(training.index)):
-        scratch.spread[training.index[position]] = scratch.amounts[position]
-    distance = np.sqrt(total(squares))
-    for index in range(len(predictor.learners)):
-        predictor.ceilings[index] += distance
+def _weigh_gradient(training: Rows, scratch: Scratch) -> None:
+    for position in range(len(training.weights)):
+        scratch.amounts[position] = training.weights[position] * scratch.gradient[position]
+    for position in range(len(training.positions)):
+        scratch.spread[training.positions[position]] = scratch.amounts[position]
 
 
 @inline
-def _best_learner(predictor: Predictor, training: Rows, scratch: Scratch, update: int) -> int:
+def _raise_ceilings(predictor: Predictor, weights: Buffer, scratch: Scratch, iteration: int) -> None:
+    """Steps point in different directions, so the distance over several is well below the sum of theirs."""
+    size = len(weights)
+    for slot in range(HISTORY):
+        squares = double(0.0)
+        for start in range(0, size, WIDTH):
+            change = load(scratch.gradient, start) - load(predictor.gradients, slot * size + start)
+            squares += load(weights, start) * change * change
+        scratch.distances[slot] = np.sqrt(total(squares))
+    for start in range(0, size, WIDTH):
+        store(predictor.gradients, iteration % HISTORY * size + start, load(scratch.gradient, start))
+
+    for index in range(len(predictor.learners)):
+        then, sensitivity = predictor.scored_at[index], predictor.smoothers[index].sensitivity
+        if iteration - then <= HISTORY:
+            predictor.ceilings[index] = (
+                predictor.roots[index] + sensitivity * scratch.distances[then % HISTORY]
+            )
+        else:
+            predictor.ceilings[index] += sensitivity * scratch.distances[(iteration - 1) % HISTORY]
+
+
+@inline
+def _best_learner(predictor: Predictor, training: Rows, scratch: Scratch, iteration: int) -> int:
     while True:
         index = first_largest(predictor.ceilings)
-        if scratch.scored_at[index] == update:
+        if predictor.scored_at[index] == iteration:
             return index
         learner, smoother = predictor.learners[index], predictor.smoothers[index]
         if learner.kind == LINE:
@@ -160,10 +176,10 @@ def _best_learner(predictor: Predictor, training: Rows, scratch: Scratch, update
         else:
             learners, smoothers = predictor.learners, predictor.smoothers
             find_state(
-                learners, smoothers, index, training.index, scratch.amounts, scratch.sums, scratch.state
+                learners, smoothers, index, training.positions, scratch.amounts, scratch.sums, scratch.state
             )
-        predictor.ceilings[index] = np.sqrt(max(score(learner, smoother, scratch.sums, scratch.state), 0.0))
-        scratch.scored_at[index] = update
+        root = np.sqrt(max(score(learner, smoother, scratch.sums, scratch.state), 0.0))
+        predictor.roots[index], predictor.ceilings[index], predictor.scored_at[index] = root, root, iteration
 
 
 @inline
@@ -206,7 +222,7 @@ def _divisor(path: GradientPath, scratch: Scratch) -> float:
         return min(max(root_mean_square, _LEAST_DIVISOR), _LARGEST_DIVISOR)
     if path.stabilisation != _MAD:
         return 1.0
-    order = scratch.order[: len(path.training.index)]
+    order = scratch.order[: len(path.training.positions)]
     median = _median(gradient, weights, path.total_weight, order)
     for position in range(len(order)):
         gradient[position] = abs(gradient[position] - median)
@@ -215,7 +231,7 @@ def _divisor(path: GradientPath, scratch: Scratch) -> float:
 
 @step
 def _median(values: Buffer, weights: Buffer, total_weight: float, order: Buffer) -> float:
-    """As gamboostLSS defines it: the first value past half the weight, averaged with the one before if that is even."""
+    """As in R: the first value past half the weight; for an even total, its mean with the one before."""
     for position in range(len(order)):
         order[position] = position
     count = select_smallest(order, values, weights, np.floor(total_weight / 2) + 1)

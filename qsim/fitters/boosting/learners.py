@@ -7,7 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from qsim.fitters.boosting.arithmetic import BLOCK, LEVELS, LINE, Learner, Smoother, add_cross_products
+from qsim.fitters.boosting.arithmetic import (
+    BLOCK,
+    BUCKETS,
+    LEVELS,
+    LINE,
+    Learner,
+    Smoother,
+    add_cross_products,
+)
 from qsim.fitters.boosting.smoothers import BandedPenalty, block_smoothers, line_smoothers, penalty_root
 from qsim.numerics.lane_arrays import Buffer, indices_of, numbers_of, records_of
 from qsim.numerics.runs import RUN, padded, padded_length, zeros
@@ -127,7 +135,14 @@ def _line(values: np.ndarray) -> Learner:
 def _levels(basis: sparse.csr_array, order: np.ndarray) -> Learner:
     size, extent = padded_length(basis.shape[1]), float(np.abs(basis.data).max())
     return Learner(
-        LEVELS, 0, size, 0, extent, indices_of(np.argsort(order)[basis.indices]), padded(basis.data), zeros(0)
+        LEVELS,
+        0,
+        size,
+        0,
+        extent,
+        indices_of(np.argsort(order)[basis.indices]),
+        padded(basis.data),
+        zeros(BUCKETS * size),
     )
 
 
@@ -146,5 +161,5 @@ def _block(basis: sparse.csr_array) -> Learner:
         extent,
         indices_of(first.T),
         by_run,
-        zeros(RUN * padded_length(size)),
+        zeros(BUCKETS * RUN * padded_length(size)),
     )

@@ -27,7 +27,7 @@ class DistributionModel(ABC):
 
     def main_effect(self, column: str, values: np.ndarray) -> None:
         """The quantile is not additive; see `parameter_effects`."""
-        return None
+        return
 
     def slopes(self) -> Mapping[str, Estimate]:
         return {}
@@ -42,7 +42,7 @@ class DistributionModel(ABC):
         return self.predictors[parameter].predict(covariates).estimate
 
     def _shares(self, data: Dataset) -> np.ndarray:
-        """The response as the model saw it. A 0 or 1 has no density, so it moves even if training had none."""
+        """The response as the model saw it. A 0 or 1 has no density, so it always moves."""
         y = data.response(self.response)
         return np.where(self.squeezed | (y == 0) | (y == 1), beta.squeeze(y, self.training_rows), y)
 

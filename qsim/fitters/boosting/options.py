@@ -65,7 +65,7 @@ class BoostingOptions(PathOptions):
     start: Literal["quantile", "median"] = "quantile"
     """The constant that the path starts from: the tau-quantile of y, or its median."""
     scale_step: bool = True
-    """Multiply each step by the spread of y, so that the fit does not depend on its units."""
+    """Adapt the steps: to the spread of y, for any units, and to each reversal, which puts off a stall."""
     plateau: Literal["end", "minimum"] = "end"
     """Where the out-of-bag loss is flat to 0.01%, stop at the end of that stretch or at its exact minimum."""
 
@@ -86,9 +86,9 @@ class BetaOptions(PathOptions):
     precision: str | None = None
     """The terms of the log precision, such as `s(x1) + x2`, or `constant`; the mean's terms if not given."""
     stabilisation: Literal["information", "none", "mad", "l2"] = "information"
-    """What each step is divided by: the Fisher information, nothing, or the gradient's MAD or root mean square."""
+    """What divides each step: the Fisher information, nothing, or the gradient's MAD or root mean square."""
     start: Literal["likelihood", "one-pass"] = "likelihood"
-    """The constants that the path starts from: those of greatest likelihood, or gamboostLSS's step towards them."""
+    """The constants to start from: those of greatest likelihood, or gamboostLSS's step towards them."""
 
     @field_validator("precision", mode="before")
     @classmethod

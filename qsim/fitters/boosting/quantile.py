@@ -23,9 +23,9 @@ from qsim.records.fit import Fit, Setting
 # path. Otherwise rounding error would decide the sign of residuals that are exactly zero.
 _RESOLUTION = 2.0**-26
 
-# A path of the check loss can stall, with a few rows flipping back and forth for ever. Folds stall up to three
-# times sooner than the path on all rows, so their plateau must be followed for long: where it begins is too
-# early to stop. Its exact minimum lies anywhere on it by chance, and so needs a far longer one.
+# A path of the check loss stalls, with a few rows flipping back and forth for ever. Folds stall up to three
+# times sooner than the path on all rows, so where their plateau begins is too early to stop. Its exact
+# minimum lies anywhere on it by chance, and needs a far longer one to be late enough.
 _STOPPING = {
     "end": StoppingRule(shortest=1_000, plateau_patience=3, latest_tie=True),
     "minimum": StoppingRule(shortest=1_000, plateau_patience=12),
@@ -53,6 +53,7 @@ class QuantileFamily:
     start_level: float
     nu: float
     stopping: StoppingRule
+    damped: bool
 
     parameters = (None,)
 
@@ -63,7 +64,16 @@ class QuantileFamily:
             centre, scale = weighted_quantile(y, weights, 0.5), spread(y, weights)
             y = np.round((y - centre) / scale / _RESOLUTION) * _RESOLUTION
         start_level = tau if options.start == "quantile" else 0.5
-        return cls(y, centre, scale, float(tau), start_level, options.nu, _STOPPING[options.plateau])
+        return cls(
+            y,
+            centre,
+            scale,
+            float(tau),
+            start_level,
+            options.nu,
+            _STOPPING[options.plateau],
+            options.scale_step,
+        )
 
     def start(self, folds: Folds) -> "QuantilePaths":
         return QuantilePaths(self, folds)
@@ -90,6 +100,7 @@ class QuantilePaths(KernelPaths):
             residuals=padded(self._family.response - self._offsets[fold]),
             coefficients=self._learners.vector(),
             margin=zeros(1),
+            damping=numbers_of(np.zeros(self._learners.lines if self._family.damped else 0)),
         )
 
     def advance(self, stops: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:

@@ -55,8 +55,8 @@ def _shares(problem: Problem, y: np.ndarray) -> tuple[np.ndarray, list[str]]:
     if not (at_ends := np.isin(problem.data.response(problem.response), (0, 1)).sum()):
         return y, []
     return beta.squeeze(y, rows), [
-        f"'{problem.response}' is exactly 0 or 1 in {at_ends:,} of {rows:,} rows, so every value was moved to "
-        f"(y * {rows - 1} + 0.5) / {rows}. Predictions are on that scale."
+        f"'{problem.response}' is exactly 0 or 1 in {at_ends:,} of {rows:,} rows, so every value was moved "
+        f"to (y * {rows - 1} + 0.5) / {rows}. Predictions are on that scale."
     ]
 
 

@@ -23,6 +23,8 @@ MEMO_BITS = 8
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _EPOCH_OVERHEAD = 4_000  # in row updates
 _WIDEN, _NARROW = 1.4, 0.8
+_DAMP, _RECOVER = 0.5, 1.5
+_LEAST_SHARE = 0.25  # much below it paths never stall, and tuning creeps on for minutes
 
 
 class SignPath(NamedTuple):
@@ -38,6 +40,7 @@ class SignPath(NamedTuple):
     residuals: Buffer
     coefficients: Buffer
     margin: Buffer  # one number, which each epoch hands to the next
+    damping: Buffer  # for each line, the share of nu that its last step took, with that step's sign; or empty
 
 
 class Near(NamedTuple):
@@ -110,11 +113,12 @@ def _run_epoch(paths: Buffer, workspaces: Buffer, most: int, chosen: Buffer) -> 
             winner, fit = _choose(path, work, near, pattern, flipped)
             flipped, previous = 0, pattern
         learner = work.learners[winner]
-        reach = learner.extent * accumulate(part_of(work.pending, learner), path.nu, fit)
+        length = path.nu * _damp(path.damping, winner, fit[0]) if winner < len(path.damping) else path.nu
+        reach = learner.extent * accumulate(part_of(work.pending, learner), length, fit)
         drift += reach - work.reach[winner]
         work.reach[winner] = reach
         peak = max(peak, drift)
-        add_fit(learner, fit, -path.nu, near.rows, near.residuals[:count])
+        add_fit(learner, fit, -length, near.rows, near.residuals[:count])
         if len(chosen):
             chosen[steps] = winner
         steps += 1
@@ -123,6 +127,20 @@ def _run_epoch(paths: Buffer, workspaces: Buffer, most: int, chosen: Buffer) -> 
     catching_up = _catch_up(path, work) * len(path.residuals) // 2 + _EPOCH_OVERHEAD
     path.margin[0] = peak * (_WIDEN if steps == most or steps * count < catching_up else _NARROW)
     return steps
+
+
+@inline
+def _damp(damping: Buffer, line: int, slope: float) -> float:
+    """The share of nu for a line's step, which shrinks whenever the line turns back.
+
+    With steps of fixed length, a line ends up throwing the same few rows from side to side. That keeps its
+    score the highest for ever, and the path stalls long before the curves are fitted. Damping puts that off.
+    """
+    last = damping[line]
+    share = max(_DAMP * abs(last), _LEAST_SHARE) if last * slope < 0 else min(_RECOVER * abs(last), 1.0)
+    share = share if last else 1.0
+    damping[line] = share if slope > 0 else -share
+    return share
 
 
 @inline

@@ -11,11 +11,19 @@ from qsim.families.beta import constant_fit, one_pass_fit
 from qsim.families.smooth import BetaLikelihood, SquaredError
 from qsim.fitters.boosting import gradient_path
 from qsim.fitters.boosting.driver import KernelPaths
-from qsim.fitters.boosting.gradient_path import STABILISATIONS, GradientPath, Predictor, Rows, Scratch
+from qsim.fitters.boosting.gradient_path import (
+    HISTORY,
+    STABILISATIONS,
+    GradientPath,
+    Predictor,
+    Rows,
+    Scratch,
+)
+from qsim.fitters.boosting.learners import Learners
 from qsim.fitters.boosting.training import Folds
 from qsim.fitters.boosting.tuning import StoppingRule
-from qsim.numerics.lane_arrays import indices_of, numbers_of, records_of
-from qsim.numerics.runs import padded, zeros
+from qsim.numerics.lane_arrays import Buffer, indices_of, numbers_of, records_of
+from qsim.numerics.runs import padded, padded_length, zeros
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +83,8 @@ class GradientPaths(KernelPaths):
         super().__init__(gradient_path.advance, paths, _scratch(folds))
 
     def _predictors_of(self, fold: int) -> list[Predictor]:
-        return [
-            Predictor(each.records, smoothers[fold], each.vector(), zeros(each.rows), zeros(len(each.names)))
-            for each, smoothers in zip(self._folds.learners, self._folds.smoothers, strict=True)
-        ]
+        pairs = zip(self._folds.learners, self._folds.smoothers, strict=True)
+        return [_predictor(learners, smoothers[fold]) for learners, smoothers in pairs]
 
     def _path(self, fold: int) -> GradientPath:
         return GradientPath(
@@ -104,6 +110,20 @@ class GradientPaths(KernelPaths):
         ]
 
 
+def _predictor(learners: Learners, smoothers: Buffer) -> Predictor:
+    """Before the first iteration, all learners count as scored on a gradient of zeros."""
+    count = len(learners.names)
+    return Predictor(
+        learners=learners.records,
+        smoothers=smoothers,
+        coefficients=learners.vector(),
+        gradients=zeros(HISTORY * padded_length(learners.rows)),
+        roots=zeros(count),
+        scored_at=numbers_of(np.full(count, -1), np.int64),
+        ceilings=zeros(count),
+    )
+
+
 def _scratch(folds: Folds) -> Scratch:
     rows = folds.learners[0].rows
     size = max(each.size + each.overhang for each in folds.learners)
@@ -115,7 +135,7 @@ def _scratch(folds: Folds) -> Scratch:
         fitted=zeros(rows),
         losses=zeros(rows),
         order=indices_of(np.zeros(rows)),
-        scored_at=numbers_of(np.zeros(max(len(each.names) for each in folds.learners)), np.int64),
+        distances=zeros(HISTORY),
         sums=zeros(size),
         state=zeros(size),
         fit=zeros(size),

@@ -13,7 +13,13 @@ from qsim.numerics.lane_arrays import indices_of, numbers_of
 from qsim.numerics.runs import padded, padded_length, zeros
 from qsim.terms.base import Term
 
-_BLANK = Smoother(*[zeros(0)] * 5, indices_of([]), zeros(0))  # type: ignore[call-arg]
+_NONE = zeros(0)
+_BLANK = Smoother(1.0, _NONE, _NONE, _NONE, _NONE, _NONE, indices_of([]), _NONE)
+
+
+def _sensitivity(eigenvalues: np.ndarray, penalty: np.ndarray | float) -> np.ndarray:
+    """The root of the largest eigenvalue of 2S - SS, from those of Z'WZ under a ridge penalty."""
+    return np.sqrt(np.max(eigenvalues * (eigenvalues + 2 * penalty) / (eigenvalues + penalty) ** 2, axis=-1))
 
 
 def line_smoothers(squares: np.ndarray) -> list[Smoother]:
@@ -46,8 +52,10 @@ def block_smoothers(products: np.ndarray, root: np.ndarray, df: float | None) ->
     whiten[:, :size, :rank] = directions * (np.sqrt(twice) / once)[:, None]
     colour[:, :rank, :size] = (directions / np.sqrt(twice)[:, None]).transpose(0, 2, 1)
     return [
-        _BLANK._replace(whiten=padded(forward), colour=padded(backward))
-        for forward, backward in zip(whiten, colour, strict=True)
+        _BLANK._replace(sensitivity=bound, whiten=padded(forward), colour=padded(backward))
+        for bound, forward, backward in zip(
+            _sensitivity(eigenvalues, penalty).tolist(), whiten, colour, strict=True
+        )
     ]
 
 
@@ -96,6 +104,7 @@ class BandedPenalty:
         factor *= np.sqrt(penalty)
         ends = np.cumsum(np.bincount(self.part))
         return _BLANK._replace(
+            sensitivity=float(_sensitivity(counts / self.bands[0], penalty)) if len(self.bands) == 1 else 1.0,
             counts=padded(counts),
             pivots=numbers_of(1 / factor[0]),
             band=padded(factor[1:].T),

@@ -1,4 +1,4 @@
-"""Choose the number of iterations: extend all folds' paths together until their mean loss has bottomed out."""
+"""Choose the number of iterations: extend the folds' paths until their mean loss has bottomed out."""
 
 from collections.abc import Callable
 from typing import NamedTuple

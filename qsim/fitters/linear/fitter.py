@@ -51,7 +51,7 @@ def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit | Failure
 
 
 def _orthogonal_columns(design: Design, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """A constant and orthogonal columns that span the design, and the matrix from their coefficients to its own.
+    """A constant and orthogonal columns that span the design, and the map from their coefficients to its.
 
     Of all coefficients that give one fit, that matrix picks the smallest. So copies of a covariate share its
     effect, and the effects of a column's categories sum to zero.
@@ -60,8 +60,8 @@ def _orthogonal_columns(design: Design, problem: Problem) -> tuple[np.ndarray, n
     if design.size > MOST_COEFFICIENTS or design.size * rows > MOST_CELLS:
         widest = max(design.terms, key=lambda term: term.size)
         raise InputError(
-            f"linear: {design.size:,} coefficients on {rows:,} rows are past its limits of {MOST_COEFFICIENTS:,} "
-            f"coefficients and {MOST_CELLS:,} cells; {widest.name} has {widest.size:,}"
+            f"linear: {design.size:,} coefficients on {rows:,} rows are past its limits of "
+            f"{MOST_COEFFICIENTS:,} coefficients and {MOST_CELLS:,} cells; {widest.name} has {widest.size:,}"
         )
     centred = design.matrix(problem.data.covariates)[:, 1:].toarray()
     means = centred.mean(axis=0)

@@ -69,8 +69,8 @@ class Refits:
 
         def vertex() -> Vertex:
             positions = numbers_of(np.argsort(self._order)[basis], np.int64)
-            by_row = (padded(values[self._order]) for values in (residuals, sides))
-            return Vertex(positions, padded(inverse.T), *by_row, zeros(self._columns))  # type: ignore[call-arg]
+            ordered = padded(residuals[self._order]), padded(sides[self._order])
+            return Vertex(positions, padded(inverse.T), *ordered, zeros(self._columns))
 
         self._program = Program(
             tau=float(tau),

@@ -147,7 +147,7 @@ def _edge(program: Program, position: int) -> Buffer:
 
 @inline
 def _steepest_edge(program: Program, weights: Buffer) -> tuple[int, float, float]:
-    """The basis row to release (-1 at the optimum), the signed length of a unit step, and the loss's slope."""
+    """The basis row to release (-1 at the optimum), the signed length of a unit step, and the slope."""
     released, direction, steepest = -1, 0.0, -_FLAT
     for position in range(program.columns):
         edge, weight = _edge(program, position), weights[program.vertex.basis[position]]
