@@ -19,8 +19,8 @@ from qsim.numerics.lanes import WIDTH, Lanes, double, sqrt, where
 from qsim.priors.elicitation import elicit
 from qsim.priors.interface import EffectScale, Evidence, Units, begin_sweep, update_variance
 
-# In standard errors of a standardised slope. The two agree for a slope on a uniform covariate.
-_PEAK_THAT_MATTERS, _SLOPE_THAT_MATTERS = 4.0, 2.3
+# In standard errors of a standardised slope. A slope is then selected at about three of them.
+_PEAK_THAT_MATTERS, _SLOPE_THAT_MATTERS = 4.0, 1.5
 
 
 class SpikeAndSlab(NamedTuple):

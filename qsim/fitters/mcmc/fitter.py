@@ -6,21 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from qsim.errors import InputError
 from qsim.fitters.additive import AdditiveModel
 from qsim.fitters.contract import Problem
 from qsim.fitters.mcmc.calibration import Calibration
 from qsim.fitters.mcmc.layout import Layout, lay_out
 from qsim.fitters.mcmc.options import SamplerOptions
-from qsim.fitters.mcmc.posterior import Posterior, Run
+from qsim.fitters.mcmc.posterior import Posterior, Run, check_memory
 from qsim.fitters.mcmc.target import Target
 from qsim.numerics.intervals import simultaneous_band, summarise_rows
 from qsim.numerics.lanes import WIDTH
 from qsim.records.fit import INTERVAL_LEVEL, Failure, Fit, Selection, Setting
 from qsim.terms.base import Term
 from qsim.terms.design import SplineSettings, build_design
-
-MOST_KEPT_NUMBERS = 200_000_000  # draws times coefficients, for one fit
 
 
 def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit | Failure]:
@@ -63,21 +60,12 @@ def _fit_batch(
     target: Target, settings: Sequence[Setting], progress: Callable[[float], None]
 ) -> Iterator[Fit | Failure]:
     options = settings[0].options
-    _check_memory(target.layout, options)
+    check_memory(options, target.layout.design.size)
     calibrations = [target.calibration(setting) for setting in settings]
     lanes = list(map(target.lanes, settings, calibrations))
     run = Run(target.layout, lanes, target.spread(options), target.prior_unit)
     for index, posterior in run.posteriors(progress):
         yield _result(target, settings[index], calibrations[index], posterior)
-
-
-def _check_memory(layout: Layout, options: SamplerOptions) -> None:
-    if options.iterations != "auto":
-        kept = options.iterations // options.thin * options.chains * layout.design.size
-        if kept > MOST_KEPT_NUMBERS:
-            raise InputError(
-                f"{kept:,} kept numbers are over the limit of {MOST_KEPT_NUMBERS:,}; raise `thin`"
-            )
 
 
 def _result(
