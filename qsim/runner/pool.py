@@ -24,7 +24,7 @@ from qsim.runner.fitting import Bench
 from qsim.runner.rows import Row, fault_rows
 from qsim.runner.schedule import Task
 from qsim.runner.signals import handling
-from qsim.runner.worker import Clock, Fatal, Fitted, Idle, Truth, kill_tree, serve
+from qsim.runner.worker import Clock, Fatal, Idle, Truth, kill_tree, serve
 
 _ONE_THREAD = dict.fromkeys(
     [f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")]
@@ -36,6 +36,8 @@ _SUSPENDED_SECONDS = 2.0  # a longer gap between ticks means that the whole run 
 _SET_UP_SECONDS = 600.0  # added to a time limit while data are generated or kernels compiled
 _FROM_OUTSIDE = (-9, -15)  # SIGKILL and SIGTERM
 _MOST_FAILED_STARTS = 5
+_QUICK_SECONDS = 0.02  # tasks this short are sent ahead, or their worker would mostly wait for the next
+_MOST_AHEAD = 16
 
 
 class Sink(Protocol):
@@ -56,6 +58,7 @@ class _Slot:
             self.process.start()
         theirs.close()
         self.task: Task | None = None
+        self.ahead: deque[Task] = deque()  # sent, but not begun
         self.unfitted: list[int] = []
         self.unreported: list[int] = []
         self.deadline = math.inf
@@ -84,6 +87,7 @@ class Pool:
         self._sink = sink
         self._slots: list[_Slot] = []
         self._failed_starts = 0
+        self._is_quick: dict[int, bool] = {}  # by strand, going by its last task
         self.seconds: Counter[str] = Counter()  # CPU time of all workers, by stage
         self.peak_bytes = 0  # of the largest worker
 
@@ -99,7 +103,7 @@ class Pool:
                 self._sink.tick()
             for slot in self._slots:  # what was finished when the signal came
                 for message in slot.messages():
-                    if isinstance(message, Fitted | Truth):
+                    if not isinstance(message, Fatal):
                         self._receive(slot, message)
         finally:
             for slot in list(self._slots):
@@ -120,8 +124,6 @@ class Pool:
         is_alive = slot.process.is_alive()  # asked first, so that its last messages are not missed
         for message in slot.messages() if has_mail or not is_alive else ():
             self._receive(slot, message)
-            if isinstance(message, Idle):
-                return self._assign(slot)
         if not is_alive:
             self._recover_from_crash(slot)
         elif time.monotonic() > slot.deadline and slot.task:
@@ -130,13 +132,17 @@ class Pool:
             self._recover(
                 slot, slot.task, "timeout", f"no result within the time limit of {limit:g} s", limit
             )
-        return None
+        elif slot.usage:
+            self._supply(slot)
 
     def _receive(self, slot: _Slot, message: Any) -> None:
         if isinstance(message, Fatal):
             raise QsimError(message.message)
         if isinstance(message, Idle):
-            slot.usage, slot.task, slot.deadline, self._failed_starts = message, None, math.inf, 0
+            if slot.task:
+                self._is_quick[slot.task.strand] = message.task_seconds < _QUICK_SECONDS
+            slot.usage, self._failed_starts = message, 0
+            self._begin(slot, slot.ahead.popleft() if slot.ahead else None)
         elif isinstance(message, Clock):
             self._wind(slot, message.is_running)
         elif isinstance(message, Truth) and slot.task:
@@ -148,15 +154,28 @@ class Pool:
             self._sink.add_fits(slot.task, message.rows)
             self._wind(slot, True)
 
-    def _assign(self, slot: _Slot) -> None:
-        if not self._has_waiting(1):
+    def _supply(self, slot: _Slot) -> None:
+        while self._has_waiting(1) and self._has_room(slot, self._urgent[0]):
+            task = self._urgent.popleft()
+            if slot.task:
+                slot.ahead.append(task)
+            else:
+                self._begin(slot, task)
+            with suppress(OSError):  # if it has just died, the next tick finds out
+                slot.connection.send(task)
+        if not slot.task:
             self._dismiss(slot)
-            return
-        slot.task = task = self._urgent.popleft()
-        slot.unfitted, slot.unreported = list(task.cells), list(task.cells)
+
+    def _has_room(self, slot: _Slot, task: Task) -> bool:
+        if not slot.task:
+            return True
+        are_quick = all(self._is_quick.get(each.strand) for each in (slot.task, task))
+        return are_quick and len(slot.ahead) < _MOST_AHEAD
+
+    def _begin(self, slot: _Slot, task: Task | None) -> None:
+        cells = task.cells if task else ()
+        slot.task, slot.unfitted, slot.unreported, slot.deadline = task, list(cells), list(cells), math.inf
         self._wind(slot, False)
-        with suppress(OSError):  # if it has just died, the next tick finds out
-            slot.connection.send(task)
 
     def _wind(self, slot: _Slot, is_running: bool) -> None:
         """Set the deadline for the next result. A batch may take as long as all its open fits together."""
@@ -166,6 +185,7 @@ class Pool:
 
     def _dismiss(self, slot: _Slot) -> int:
         self._slots.remove(slot)
+        self._urgent.extendleft(reversed(slot.ahead))
         if slot.usage:
             self.seconds.update(slot.usage.seconds)
             self.peak_bytes = max(self.peak_bytes, slot.usage.peak_bytes)

@@ -41,6 +41,7 @@ class Idle(NamedTuple):
 
     seconds: dict[str, float]
     peak_bytes: int
+    task_seconds: float  # the last task's wall time
 
 
 class Fatal(NamedTuple):
@@ -84,9 +85,12 @@ class _Server:
         self._loaded: set[str] = set()
 
     def run(self) -> None:
+        seconds = 0.0
         while True:
-            self._connection.send(Idle(dict(self._meter.seconds), peak_bytes()))
-            self._do(self._connection.recv())
+            self._connection.send(Idle(dict(self._meter.seconds), peak_bytes(), seconds))
+            task, start = self._connection.recv(), time.monotonic()
+            self._do(task)
+            seconds = time.monotonic() - start
 
     def _do(self, task: Task) -> None:
         design = self._bench.design

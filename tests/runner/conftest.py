@@ -34,6 +34,7 @@ class Lab:
     def __init__(self, folder):
         self.folder, self.config, self.out = folder, folder / "study.yaml", folder / "out"
         self.plugin = Path(shutil.copy(Path(__file__).with_name("methods.py"), folder))
+        self.hold = folder / "hold"
         self.started = []
         self.write()
 
@@ -54,13 +55,21 @@ class Lab:
     def start_run(self, *words, **options):
         return self.start("run", self.config, "--out", self.out, *words, **options)
 
+    def start_and_hold(self, after):
+        """Start a run, and return once it has finished some fits and is held inside the next."""
+        held_call = self.calls() + after + 1
+        self.hold.write_text(str(held_call))
+        process = self.start_run("--jobs", 1)
+        self.wait_for(lambda: self.calls() == held_call)
+        return process
+
     def calls(self):
         """How often the method `constant` has been called."""
         log = self.folder / "calls.log"
         return len(log.read_text().splitlines()) if log.exists() else 0
 
     @staticmethod
-    def wait_for(condition, seconds=120):
+    def wait_for(condition, seconds=300):
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, "the condition never came true"

@@ -17,8 +17,11 @@ from qsim.records.fit import Estimate, Fit
 def constant(x, y, tau, shift=0.0, pause=0.0):
     """The sample quantile, and a draw from NumPy's global generator that shows the seed."""
     time.sleep(pause)
-    with Path(__file__).with_name("calls.log").open("a") as log:
+    calls, hold = Path(__file__).with_name("calls.log"), Path(__file__).with_name("hold")
+    with calls.open("a") as log:
         print(tau, shift, y[0], file=log)
+    while hold.exists() and len(calls.read_text().splitlines()) == int(hold.read_text()):
+        time.sleep(0.05)
     level = np.quantile(y, tau) + shift
     diagnostics = {"draw": np.random.random(), "first_y": y[0]}  # noqa: NPY002
     return {"predict": lambda new: level, "selected": ["x1"], "diagnostics": diagnostics}

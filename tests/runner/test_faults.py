@@ -60,6 +60,18 @@ def test_a_fault_costs_its_own_fit_alone_and_can_be_replayed_and_retried(lab, ca
     assert lab.run(retry_failed=True).counts().ok == len(pd.read_parquet(lab.out / "fits")) == 12
 
 
+def test_a_crash_among_quick_tasks_loses_none_of_those_sent_ahead(lab):
+    lab.plugin.write_text(
+        "import itertools, os\n"
+        "calls = itertools.count(1)\n"
+        "def constant(x, y, tau):\n"
+        "    if next(calls) == 50:\n"
+        "        os._exit(1)\n"
+        "    return lambda new: 0\n"
+    )
+    assert lab.run(replications=30).counts() == (90, 89, 0, 0, 1, 0)
+
+
 def test_a_batch_that_fails_is_run_singly_to_find_the_fit_at_fault(lab):
     methods = [{"name": "methods.py:together", "kind": kind, "label": kind} for kind in ("raise", "exit")]
     lab.write(methods=methods, replications=1)
@@ -80,7 +92,7 @@ def test_fits_that_are_scored_together_survive_a_crash_among_them(lab):
 
 
 def test_finished_fits_survive_each_signal_and_the_rerun_equals_an_undisturbed_run(lab):
-    lab.write(methods=SLOW, replications=12)
+    lab.write(replications=6)
     # To the whole group, as from a terminal or scancel; to the supervisor alone, as from Slurm's warning.
     for number, send in (
         (signal.SIGINT, os.killpg),
@@ -88,8 +100,9 @@ def test_finished_fits_survive_each_signal_and_the_rerun_equals_an_undisturbed_r
         (signal.SIGUSR1, os.kill),
         (signal.SIGKILL, os.kill),
     ):
-        target, process = lab.calls() + 4, lab.start_run("--jobs", 1)
-        lab.wait_for(lambda target=target: lab.calls() >= target)
+        process, finished = lab.start_and_hold(after=3), 3 * len(lab.started)
+        if number == signal.SIGKILL:  # the last fits take a moment to reach the journal
+            lab.wait_for(lambda finished=finished: qsim.read(lab.out).counts().ok == finished)
         family = psutil.Process(process.pid).children()
         send(process.pid, number)
         _, errors = process.communicate()
@@ -97,8 +110,8 @@ def test_finished_fits_survive_each_signal_and_the_rerun_equals_an_undisturbed_r
         assert "Traceback" not in errors
         assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
         counts = qsim.read(lab.out).counts()
-        assert counts.unsuccessful == 0 and counts.pending > 0
-        assert counts.ok >= 2 * len(lab.started)
+        assert counts == (18, finished, 0, 0, 0, 18 - finished)
+    lab.hold.unlink()
     assert f"{counts.ok} done, 0 failed, {counts.pending} pending" in describe_status(lab.out)
     calls = lab.calls()
     lab.run()
@@ -108,13 +121,12 @@ def test_finished_fits_survive_each_signal_and_the_rerun_equals_an_undisturbed_r
 
 
 def test_a_worker_killed_from_outside_is_no_crash_of_its_fit(lab):
-    lab.write(methods=SLOW, replications=4)
-    process = lab.start_run("--jobs", 1)
-    lab.wait_for(lambda: lab.calls() >= 2)
+    process = lab.start_and_hold(after=1)
     (worker,) = (child for child in psutil.Process(process.pid).children() if "--pipe" in child.cmdline())
     worker.kill()
+    lab.hold.unlink()
     assert process.wait() == 0
-    assert qsim.read(lab.out).counts().ok == 12
+    assert qsim.read(lab.out).counts().ok == 9
 
 
 def test_a_full_disk_gives_a_message_and_corrupts_nothing(lab):
