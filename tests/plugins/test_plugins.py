@@ -144,7 +144,7 @@ SCRIPT = """
         sys.exit("no slope given")
     values = [float(row["x 1"]) * float(settings["slope"]) + float(settings["tau"]) for row in rows]
     print("estimate", *values, sep="\\n", file=open("predictions.csv", "w"))
-    print("effect,selected\\nlin(x 1),TRUE\\nsm(x 1),FALSE", file=open("selection.csv", "w"))
+    print("Effect, selected \\nlin(x 1), TRUE\\nsm(x 1),FALSE", file=open("selection.csv", "w"))
     print("edges", len(open("neighbours.csv").readlines()) - 1, sep="\\n", file=open("diagnostics.csv", "w"))
 """
 

@@ -94,8 +94,6 @@ class _Command:
         return Fit(setting, problem.response, model, selections, diagnostics[0] if diagnostics else {})
 
     def _exchange(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        import pandas as pd
-
         with tempfile.TemporaryDirectory(prefix="qsim-") as name:
             folder = Path(name)
             for table, frame in inputs.items():
@@ -106,7 +104,7 @@ class _Command:
                     f"{shlex.join(self.words)} wrote no predictions.csv into the folder it was given"
                 )
             files = (folder / f"{table}.csv" for table in ("predictions", "selection", "diagnostics"))
-            return {file.stem: pd.read_csv(file) for file in files if file.exists()}
+            return {file.stem: _read_answer(file) for file in files if file.exists()}
 
     def _run(self, exchange: Path) -> None:
         for script, code in self.scripts.items():
@@ -124,6 +122,16 @@ class _Command:
             )
         if status > 0:
             raise PluginError("\n".join([f"{shlex.join(self.words)} ended with exit code {status}", *output]))
+
+
+def _read_answer(file: Path) -> Any:
+    import pandas as pd
+
+    try:
+        frame = pd.read_csv(file, skipinitialspace=True).dropna(how="all")
+    except ValueError as error:
+        raise PluginError(f"{file.name} is not a CSV table: {error}") from None
+    return frame.rename(columns=lambda name: name.strip().lower())
 
 
 def _is_script(file: Path) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qsim.errors import QsimError, unknown
+from qsim.errors import QsimError, listing, unknown
 from qsim.fitters.contract import Fitter, Method, Problem
 from qsim.records.dataset import Covariates
 from qsim.records.fit import Estimate, Fit, Selection, Setting
@@ -67,7 +67,7 @@ def as_estimate(answer: Any, rows: int) -> Estimate:
         name: _column(name, answer[name], rows) for name in Estimate._fields if answer.get(name) is not None
     }
     if "estimate" not in parts:
-        raise PluginError("the predictions have no 'estimate'")
+        raise PluginError(f"the predictions have no column 'estimate', only: {listing(answer)}")
     if ("lower" in parts) != ("upper" in parts):
         raise PluginError("an interval needs both 'lower' and 'upper'")
     if "lower" in parts and np.any(parts["lower"] > parts["upper"]):
