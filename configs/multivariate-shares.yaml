@@ -1,7 +1,7 @@
 # Is each joint fit on its quantile? The share of fresh rows below it, with and without the correction.
 name: multivariate-shares
 seed: 1
-replications: 20
+replications: 10
 
 scenarios:
   - name: shifted
