@@ -27,7 +27,8 @@ WITH_QGAM = ["t3", "skewed", "bimodal", "additive-scale", "correlated"]
 
 def qgam_studies() -> list[dict]:
     """qgam takes 3 to 25 s a fit, so it gets few replications, and a model without the absent map."""
-    method = {"name": "command", "label": "qgam", "run": shlex.join(["Rscript", str(ROOT / "examples/qgam.R")])}
+    command = shlex.join(["Rscript", str(ROOT / "examples" / "qgam.R")])
+    method = {"name": "command", "label": "qgam", "run": command}
     homoscedastic = SCENARIOS["homoscedastic"] | {"n": 1000, "parameters": {"spatial": False}}
     return [
         CONFIG

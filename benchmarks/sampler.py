@@ -75,7 +75,8 @@ def compare(case: Path, runs: int, iterations: int) -> None:
         rates[name] = draws / (steps[name] * iterations)
         print(
             f"  {name}: {1e6 * steps[name] / chains:,.1f} us per iteration and chain, "
-            f"{chains * iterations / draws:.1f} iterations per effective draw, {rates[name]:,.0f} per CPU second"
+            f"{chains * iterations / draws:.1f} iterations per effective draw, "
+            f"{rates[name]:,.0f} per CPU second"
         )
     if BAYESX:
         print(f"  qsim gives {rates['qsim'] / rates['BayesX']:.0f} times the effective draws per CPU second")

@@ -56,6 +56,7 @@ def _program(folder: Path, case: dict, chain: str) -> str:
         "regions.reorder",
         "mcmcreg fit",
         f"fit.outfile = {folder}/fit",
-        f"fit.hregress y = {' + '.join(terms)}, family=quantreg quantile={case['tau']} predict=full {chain} using rows",
+        f"fit.hregress y = {' + '.join(terms)}, family=quantreg "
+        f"quantile={case['tau']} predict=full {chain} using rows",
     ]
     return "\n".join(lines) + "\n"

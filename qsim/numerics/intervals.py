@@ -17,7 +17,7 @@ _NEWTON_STEPS = 6
 
 
 class _Request(NamedTuple):
-    count: int  # draws per row; NaN pads them to whole strips
+    draws: int  # per row; NaN pads them to whole strips
     tail: float  # the probability below the interval
     deviate: float  # a normal law's guess of the upper end, in sd ...
     density: float  # ... and its density there
@@ -68,12 +68,12 @@ def _summarise(
                 )
         for row in range(rows):
             values = tile[row * length : (row + 1) * length]
-            mean, sd = _moments(values, request.count)
-            slope = request.count * request.density / sd
+            mean, sd = _moments(values, request.draws)
+            slope = request.draws * request.density / sd
             summary[0, first + row] = sd
             for end, share, side in ((1, request.tail, -1), (2, 1 - request.tail, 1)):
                 guess = mean + side * request.deviate * sd
-                summary[end, first + row] = _quantile(values, share * (request.count - 1), guess, slope)
+                summary[end, first + row] = _quantile(values, share * (request.draws - 1), guess, slope)
 
 
 @inline
@@ -115,15 +115,15 @@ def _quantile(values: Buffer, position: float, guess: float, slope: float) -> fl
         if not low < high:
             break
         cut = _next_cut(low, high, cut + (wanted - count) / slope, attempt)
-    return low
+    return float(low)
 
 
 @inline
-def _next_cut(low: float, high: float, newton: float, attempt: int) -> float:
+def _next_cut(low: np.float32, high: np.float32, newton: float, attempt: int) -> np.float32:
     """A float32 above `low` and at most `high`, so that the bracket shrinks."""
     bisect = np.isfinite(high - low) and not (attempt < _NEWTON_STEPS and low < newton <= high)
     cut = np.float32((low + high) / 2 if bisect else newton)
-    return min(cut, high) if cut > low else np.nextafter(low, high)
+    return np.minimum(cut, high) if cut > low else np.nextafter(low, high)
 
 
 @inline

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
+from numba.extending import intrinsic
 
 from qsim.numerics.jit import inline
 from qsim.numerics.lane_arrays import CACHE_LINE, Buffer, numbers_of
@@ -14,8 +15,6 @@ from qsim.numerics.lanes import DOUBLE, WIDTH, as_vector, double, total
 
 RUN = 4  # the cubic B-splines that overlap at any point
 _FAST = ("contract", "reassoc")
-
-intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument of each call
 
 
 def padded_length(length: int) -> int:
@@ -45,14 +44,14 @@ def _pointer(builder: ir.IRBuilder, buffer: ir.Value, start: ir.Value, width: in
     return builder.bitcast(builder.gep(numbers, [start]), ir.VectorType(ir.DoubleType(), width).as_pointer())
 
 
-def _load(builder: ir.IRBuilder, buffer: ir.Value, start: ir.Value, width: int) -> ir.Value:
+def _load(builder: ir.IRBuilder, width: int, buffer: ir.Value, start: ir.Value) -> ir.Value:
     return builder.load(_pointer(builder, buffer, start, width), align=8)
 
 
 @intrinsic
 def load(typing: Any, buffer: Any, start: Any) -> Any:
     """`buffer[start : start + WIDTH]` as lanes."""
-    return DOUBLE(buffer, types.intp), lambda context, builder, _, values: _load(builder, *values, WIDTH)
+    return DOUBLE(buffer, types.intp), lambda context, builder, _, values: _load(builder, WIDTH, *values)
 
 
 @intrinsic
@@ -71,7 +70,7 @@ def dot_run(typing: Any, left: Any, left_start: Any, right: Any, right_start: An
     """The inner product of two runs of RUN numbers."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        product = builder.fmul(_load(builder, *values[:2], RUN), _load(builder, *values[2:], RUN))
+        product = builder.fmul(_load(builder, RUN, *values[:2]), _load(builder, RUN, *values[2:]))
         kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), product.type])
         add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{RUN}f64")
         return builder.call(add, [ir.DoubleType()(-0.0), product], fastmath=_FAST)
@@ -84,11 +83,11 @@ def add_run(typing: Any, target: Any, target_start: Any, factor: Any, source: An
     """Add a multiple of one run of RUN numbers to another."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
-        run = _load(builder, *values[3:], RUN)
+        run = _load(builder, RUN, *values[3:])
         first = builder.insert_element(run, values[2], ir.IntType(32)(0))
         factors = builder.shuffle_vector(first, run, ir.Constant(ir.VectorType(ir.IntType(32), RUN), None))
         product = builder.fmul(factors, run, flags=_FAST)
-        result = builder.fadd(_load(builder, *values[:2], RUN), product, flags=_FAST)
+        result = builder.fadd(_load(builder, RUN, *values[:2]), product, flags=_FAST)
         builder.store(result, _pointer(builder, values[0], values[1], RUN), align=8)
 
     return types.none(target, types.intp, types.float64, source, types.intp), emit

@@ -50,7 +50,6 @@ def half_penalty(sizes: np.ndarray, shape: np.ndarray, rate: np.ndarray, norms: 
 def start(
     effects: Sequence[EffectScale], options: Sequence[Any], variances: np.ndarray, units: Units
 ) -> HalfPenalty:
-    require_linear(effects)
     shape, rate = np.transpose([lane.lambda_prior for lane in options])
     return half_penalty(
         np.array([effect.rank for effect in effects]), shape, rate * units.variance**0.25, variances**0.5

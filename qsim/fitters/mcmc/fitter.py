@@ -51,6 +51,7 @@ def _batches(settings: Sequence[Setting]) -> list[list[Setting]]:
 
 
 def prepare(problem: Problem, options: SamplerOptions) -> Target:
+    options.check_effects(problem.formula.effects)
     splines = SplineSettings(knots=options.knots, difference_order=options.difference_order)
     design = build_design(problem.formula.effects, problem.data, splines)
     return Target(problem, lay_out(design, problem.data.covariates, options.centring), options.units)

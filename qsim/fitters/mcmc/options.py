@@ -1,12 +1,12 @@
 """The options of the sampler under each prior, and their registry entries."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from qsim.fitters.contract import Method, Options
-from qsim.syntax.formula import KNOT_LIMITS
+from qsim.syntax.formula import KNOT_LIMITS, Effect
 
 MOST_ITERATIONS = 100_000_000
 FEWEST_DRAWS = 10
@@ -63,6 +63,9 @@ class SamplerOptions(ChainOptions):
     """The order of the differences that a spline's penalty sums."""
     sigma_prior: Pair = (0.001, 0.001)
     """The shape and rate of the inverse gamma prior of the likelihood's scale."""
+
+    def check_effects(self, effects: Sequence[Effect]) -> None:
+        """Refuse effects that the prior is not defined for."""
 
     @property
     def design_key(self) -> Hashable:

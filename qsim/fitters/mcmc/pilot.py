@@ -1,6 +1,7 @@
 """Short fits that learn each row's spread and the shape of the residuals. They serve every tau alike."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from qsim.errors import QsimError
 from qsim.fitters.mcmc.calibration import residual_law
 from qsim.fitters.mcmc.chains import Chains, Lane
 from qsim.fitters.mcmc.layout import Layout
-from qsim.fitters.mcmc.options import NbpssOptions
+from qsim.fitters.mcmc.options import NBPSS, SamplerOptions
 from qsim.numerics.lanes import WIDTH
 from qsim.numerics.loss import check_loss
 from qsim.records.seed import Seed
@@ -24,7 +25,7 @@ _ROUNDS = 2
 # the side of wide intervals and few false selections.
 _LEFT_IN_SHARE = 0.25
 _ROWS_AT_ONCE = 2_000
-_OPTIONS = NbpssOptions(calibrate=False, c=0.05)
+_OPTIONS = cast(SamplerOptions, NBPSS.resolve({"calibrate": False, "c": 0.05}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ def _residuals(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Each row's residual from a fit without it and with it, and the effective parameters per row."""
     chains = _warm_up(layout, response, tau, spread, seed)
-    draws = np.hstack(np.concatenate(list(chains.run(_ITERATIONS, _THIN))), dtype=float)
+    draws = np.hstack([draw for piece in chains.run(_ITERATIONS, _THIN) for draw in piece], dtype=float)
     coefficients, sigmas = draws[:-1] + np.tile(chains.origin.values, _ITERATIONS // _THIN), draws[-1]
     parts = []
     for first in range(0, len(response), _ROWS_AT_ONCE):

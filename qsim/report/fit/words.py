@@ -91,7 +91,7 @@ def correlation_tables(result: FitResult) -> Iterator[Table]:
             [name, *(Numeral(f"{value:.3f}") for value in row)]
             for name, row in zip(names, matrix, strict=True)
         ]
-        yield Table(["response", *names], rows, f"Correlation of the errors at tau = {levels}")
+        yield Table(["response", *names], rows, f"Correlation of the errors' normal part at tau = {levels}")
 
 
 def notes(result: FitResult) -> list[str]:
