@@ -1,6 +1,6 @@
 """Bulk effective sample size and rank-normalised split R-hat (Vehtari et al. 2021).
 
-They equal ArviZ's, but take all quantities in one pass: its loop over them would cost a third of a fit.
+They are ArviZ's, except that ties share no rank. Its loop over the quantities is replaced by one pass.
 """
 
 import numpy as np

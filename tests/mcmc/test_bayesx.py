@@ -47,7 +47,13 @@ def test_the_fit_agrees_with_bayesx(case, tmp_path):
 @pytest.mark.parametrize("case", CASES)
 def test_elicited_priors_match_those_of_the_reference_runs(case):
     options = find_method("nbpss").resolve({"preset": "paper"})
-    scales = prepare(reference_problem(case), options).layout.scales
-    given = [[expected(case)["prior"][scale.name][key] for scale in scales] for key in ("b_elicited", "r")]
+    problem = reference_problem(case)
+    layout = prepare(problem, options).layout
+    priors = [expected(case)["prior"][term.name] for term in layout.design.terms]
+    given = np.array([[prior[key] for prior in priors] for key in ("b_elicited", "r")])
+    for index, term in enumerate(layout.design.terms):
+        if term.size == 1:  # the reference's b is for the column as it stands, and ours for it standardised
+            column, standardised = problem.data.covariates[term.columns[0]], layout.prepared[term].basis
+            given[0, index] *= (np.abs(column).max() / abs(standardised).max()) ** 2
     # Both sides are simulated: a tail quantile from some thousand draws, squared.
-    np.testing.assert_allclose(hyperparameters(scales, options, 1.0), given, rtol=0.08)
+    np.testing.assert_allclose(hyperparameters(layout.scales, options, 1.0), given, rtol=0.08)

@@ -50,7 +50,7 @@ def test_a_block_gathers_and_applies_as_dense_algebra_does(formula):
 
     make_both_passes(layout.blocks, rows, work)
 
-    entries = sparse.csr_array((block.gram.entry.values, block.gram.column.values, block.gram.start.values))
+    entries = sparse.csr_array(tuple(part.values for part in block.gram[::-1]), (block.size, block.size))
     gram = np.einsum("ia,ib,il->abl", basis, basis, weights)
     np.testing.assert_allclose(work.gram.values[entries.toarray()], gram, atol=1e-5 * gram.max())
     np.testing.assert_allclose(work.gradient.values[: block.size], basis.T @ (weights * residuals), atol=1e-4)

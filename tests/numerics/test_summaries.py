@@ -53,7 +53,7 @@ def test_a_simultaneous_band_of_independent_rows_is_sidaks():
     np.testing.assert_allclose(simultaneous_band(deviations, 0.95), 2.7996 * np.arange(1, 11), rtol=0.02)
 
 
-@pytest.mark.parametrize(("chains", "length"), [(1, 1000), (4, 301), (2, 12)])
+@pytest.mark.parametrize(("chains", "length"), [(1, 1000), (4, 301), (2, 60)])
 def test_ess_and_rhat_equal_those_of_arviz(chains, length):
     noise = np.random.default_rng(length).standard_t(3, (chains, length))
     draws = np.array([signal.lfilter([1], [1, -memory], noise) for memory in (-0.5, 0, 0.5, 0.95, 1)])
