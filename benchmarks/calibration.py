@@ -68,7 +68,7 @@ def fits_of(config: dict, folder: Path) -> pd.DataFrame:
 def means(fits: pd.DataFrame) -> pd.DataFrame:
     metrics = ["coverage", "effect_coverage", "accuracy", "absent_map", "mse"]
     groups = fits.groupby(CELL, observed=True, sort=False)[metrics]
-    return groups.mean().join(groups.sem(), rsuffix="_mcse").assign(replications=groups.size())
+    return groups.mean().join(groups.sem().add_suffix("_mcse")).assign(replications=groups.size())
 
 
 def mse_ratio(fits: pd.DataFrame, other: pd.DataFrame, name: str) -> pd.DataFrame:
