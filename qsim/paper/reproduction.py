@@ -15,6 +15,7 @@ from qsim.report.outcomes import Outcomes
 from qsim.report.page import save_picture
 from qsim.report.summary import summary_table, summary_text
 from qsim.report.tables import Table
+from qsim.writers.files import write_text
 
 PNG_DPI = 160  # the PDFs are for print, and these files are kept in the repository
 METRICS = ("accuracy", "effect_mse", "effect_bias", "effect_coverage", "loss", "centred_loss")
@@ -47,7 +48,7 @@ def write_reproduction(runs: Path, out: Path, command: str, replications: int | 
         files[f"{name}.csv"] = summary_text(outcomes, format="csv")
         files[f"{name}.md"] = summary_table(outcomes, "performance", metrics=METRICS).render("markdown")
     for name, text in files.items():
-        (out / name).write_text(text, encoding="utf-8")
+        write_text(out / name, text)
     return "\n".join(table.render() for table in (tables[0], tables[2], tables[1]))
 
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, product
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from PIL import Image
 
 from qsim.report.style import styled
 from qsim.report.tables import Table
+from qsim.storage.reports import FIGURES, PAGE, figure_files
+from qsim.writers.files import write_text
 
 PRINT_DPI = 300
 
@@ -85,10 +87,8 @@ class _Gallery:
         self._taken: set[str] = set()
 
     def add(self, picture: Picture) -> dict[str, Any]:
-        base = (
-            re.sub(r"[^a-z0-9_.]+", "-", picture.name.lower().replace("τ", "tau"))[:160].strip("-.")
-            or "figure"
-        )
+        plain = re.sub(r"[^a-z0-9_.]+", "-", picture.name.lower().replace("τ", "tau"))
+        base = plain[:160].strip("-.") or "figure"
         names = chain([base], (f"{base}-{number}" for number in count(2)))
         name = next(name for name in names if name not in self._taken)
         self._taken.add(name)
@@ -110,16 +110,10 @@ def write_page(directory: Path, title: str, lead: str, sections: Sequence[Sectio
         lead=lead,
         sections=[section for section in sections if section.blocks],
         kind=lambda block: type(block).__name__,
-        save=_Gallery(directory / "figures").add,
+        save=_Gallery(directory / FIGURES).add,
     )
-    directory.mkdir(parents=True, exist_ok=True)
-    page = directory / "report.html"
-    earlier = _figure_names(page.read_text(encoding="utf-8", errors="replace")) if page.is_file() else set()
-    page.write_text(html, encoding="utf-8")
-    for name, suffix in product(earlier - _figure_names(html), ("pdf", "png")):
-        (directory / "figures" / f"{name}.{suffix}").unlink(missing_ok=True)  # it shows older results
-    return page
-
-
-def _figure_names(html: str) -> set[str]:
-    return set(re.findall(r"<code>figures/([\w.-]+)\.pdf</code>", html))
+    earlier = figure_files(directory)
+    write_text(directory / PAGE, html)
+    for file in earlier - figure_files(directory):
+        file.unlink(missing_ok=True)  # it shows older results
+    return directory / PAGE

@@ -1,4 +1,4 @@
-"""Tables for a terminal, a spreadsheet, Markdown and LaTeX. In each, a user's text stays text."""
+"""Tables for a terminal, a spreadsheet, Markdown, LaTeX and HTML. In each, a user's text stays text."""
 
 import csv
 import io
@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from html import escape as escape_html
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +15,8 @@ import pandas as pd
 from rich.cells import cell_len
 
 from qsim.errors import InputError, unknown
+from qsim.writers.tables import spreadsheet_cell
+from qsim.writers.text import padded
 
 MISSING = "-"
 MOST_DIGITS = 6
@@ -66,6 +69,18 @@ class Table:
     def texts(self) -> list[list[str]]:
         return [[cell_text(cell) for cell in row] for row in self.rows]
 
+    @property
+    def html(self) -> str:
+        """The header and the rows. Columns of numbers have the class `n`."""
+        classes = [' class="n"' if is_numeric else "" for is_numeric in self.numeric]
+
+        def row(tag: str, texts: Sequence[str]) -> str:
+            cells = zip(classes, map(escape_html, texts), strict=True)
+            return "<tr>" + "".join(f"<{tag}{kind}>{text}</{tag}>" for kind, text in cells) + "</tr>\n"
+
+        body = "".join(row("td", texts) for texts in self.texts)
+        return f"<table>\n<thead>{row('th', self.header)}</thead>\n<tbody>\n{body}</tbody>\n</table>"
+
     def render(self, format: str = "table") -> str:
         if format.lower() not in FORMATS:
             raise InputError(unknown("format", format, FORMATS))
@@ -103,19 +118,9 @@ def with_error(estimate: float, error: float) -> Numeral | None:
     return Numeral(f"{round(estimate, decimals):z.{shown}f} ({round(error, decimals):.{shown}f})")
 
 
-def _aligned(lines: Sequence[Sequence[str]], numeric: Sequence[bool]) -> list[list[str]]:
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-
-    def pad(text: str, width: int, right: bool) -> str:
-        space = " " * (width - cell_len(text))
-        return space + text if right else text + space
-
-    return [list(map(pad, line, widths, numeric)) for line in lines]
-
-
 def _escaped(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
     lines = [list(map(cell_text, table.header)), *table.texts]
-    return _aligned([list(map(escape, line)) for line in lines], table.numeric)
+    return padded([list(map(escape, line)) for line in lines], table.numeric)
 
 
 def _as_text(table: Table) -> str:
@@ -149,17 +154,13 @@ def _as_latex(table: Table) -> str:
     return "\n".join([*comments, *body, r"\end{tabular}"]) + "\n"
 
 
-def spreadsheet_cell(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if pd.isna(cell):
-        return ""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
+def _csv_cell(cell: Any) -> Any:
+    return "" if pd.isna(cell) else spreadsheet_cell(cell)
 
 
 def _as_csv(table: Table) -> str:
     text = io.StringIO()
-    lines = (map(spreadsheet_cell, line) for line in (table.header, *table.rows))
+    lines = (map(_csv_cell, line) for line in (table.header, *table.rows))
     csv.writer(text, lineterminator="\n").writerows(lines)
     return text.getvalue()
 

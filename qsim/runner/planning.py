@@ -8,14 +8,13 @@ import numpy as np
 from qsim.runner.design import Design
 from qsim.runner.growth import describe_edits, find_edits, stored_fits
 from qsim.runner.local import Config, results_folder
-from qsim.runner.progress import count, duration
 from qsim.runner.schedule import Schedule
 from qsim.runner.session import choose_jobs
 from qsim.runner.slurm.settings import read_settings
-from qsim.runner.status import aligned
 from qsim.storage import Results, is_study, read
 from qsim.study import Study, load_study
 from qsim.study.selection import Only
+from qsim.writers.text import aligned, count, duration, file_size
 
 
 def describe_plan(
@@ -54,8 +53,8 @@ def describe_plan(
         *_table(design, planned, task_seconds.sum(axis=1)),
         "",
         f"CPU time  about {duration(seconds)}, or {duration(wall)} on {count(workers, 'worker')}",
-        f"Memory    about {_size(found.peak_bytes)} per worker",
-        f"Disk      about {_size(disk)}, and up to three times that while it runs",
+        f"Memory    about {file_size(found.peak_bytes)} per worker",
+        f"Disk      about {file_size(disk)}, and up to three times that while it runs",
     ]
     warning = ["", "Some fits failed in the pilot, so these figures may be off:"] * bool(found.faults)
     return "\n".join([*lines, *warning, *(f"  {fault}" for fault in found.faults[:5])])
@@ -82,9 +81,4 @@ def _table(design: Design, planned: np.ndarray, seconds: np.ndarray | None = Non
     for names, indices in members.items():
         time = "" if seconds is None else duration(seconds[indices].sum())
         rows.append((*names, f"{planned[indices].sum():,}", time))
-    return aligned(rows, labels=2)
-
-
-def _size(size: float) -> str:
-    unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
-    return f"{size / scale:,.{int(size < 10 * scale)}f} {unit}"
+    return aligned(rows, to_right=[False, False, True, True])

@@ -5,20 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from qsim.writers.text import count, duration
+
 _LOG_SECONDS = 60.0
 _REDRAW_SECONDS = 0.5
-
-
-def duration(seconds: float) -> str:
-    for unit, size, most in (("s", 1, 100), ("min", 60, 100), ("h", 3600, 100)):
-        if seconds < size * most:
-            value = seconds / size
-            return f"{value:.1f} {unit}" if value < 10 else f"{value:.0f} {unit}"
-    return f"{seconds / 86400:,.1f} days"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def say(text: str) -> None:

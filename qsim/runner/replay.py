@@ -10,11 +10,11 @@ from threadpoolctl import threadpool_limits
 from qsim.errors import InputError
 from qsim.records.fit import Failure
 from qsim.runner.design import Design, Strand
-from qsim.runner.progress import count
 from qsim.storage import Results, read
 from qsim.storage.columns import STATUSES
 from qsim.study import Study, load_study
 from qsim.study.selection import Only
+from qsim.writers.text import count
 
 
 def replay(folder: Path, only: Only | None = None, debug: bool = False) -> bool:

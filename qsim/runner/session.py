@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from qsim.errors import InputError, QsimError, listing
-from qsim.runner.progress import count, say, showing_progress
+from qsim.runner.progress import say, showing_progress
 from qsim.runner.recorder import Recorder
 from qsim.runner.schedule import Schedule
 from qsim.runner.signals import catching_stops
-from qsim.storage.files import WriteError
 from qsim.storage.journal import JournalWriter
 from qsim.storage.manifest import Manifest
 from qsim.storage.presence import SILENCE_SECONDS, marked, new_name, present
 from qsim.storage.provenance import describe_run, gathered_runs, now, save_run
+from qsim.writers.files import WriteError
+from qsim.writers.text import count
 
 MOST_JOBS = 4_096
 _ATTEMPTS = 3

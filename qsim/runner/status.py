@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from qsim.runner.progress import count, duration
 from qsim.runner.slurm.queue import describe_queue
 from qsim.storage import Counts, Results, read
 from qsim.storage.columns import STATUSES
 from qsim.storage.presence import present
+from qsim.writers.text import aligned, count, duration
 
 _MOST_FAULTS = 5
 _MOST_LINES = 20
@@ -38,14 +38,7 @@ def _by_method(results: Results, outcomes: np.ndarray, planned: np.ndarray) -> l
     rows: list[tuple[str, ...]] = [("method", *_HEADINGS)]
     for label in dict.fromkeys(labels[planned].tolist()):
         rows.append((label, *(f"{number:,}" for number in Counts.of(outcomes[planned & (labels == label)]))))
-    return aligned(rows)
-
-
-def aligned(rows: list[tuple[str, ...]], labels: int = 1) -> list[str]:
-    """A plain table: the first `labels` columns to the left, the rest to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = ["<"] * labels + [">"] * (len(widths) - labels)
-    return ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in rows]
+    return aligned(rows, to_right=[False] + [True] * len(_HEADINGS))
 
 
 def describe_faults(results: Results) -> list[str]:

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qsim.storage.columns import TABLES
-from qsim.storage.files import replacing, write_json
 from qsim.storage.journal import JOURNALS
 from qsim.storage.manifest import Manifest
 from qsim.storage.presence import exclusively, present
 from qsim.storage.provenance import PROVENANCE, read_provenance
 from qsim.storage.snapshot import Snapshot, gather, table_file
+from qsim.writers.files import replacing, write_json
 
 _ROW_GROUP_BYTES = 8 << 20
 

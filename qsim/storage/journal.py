@@ -16,8 +16,8 @@ from typing import Any
 import pyarrow as pa
 
 from qsim.storage.columns import OUTCOME, ROW_KEYS, merge_types, named_type, scalar_array, type_of
-from qsim.storage.files import WriteError
 from qsim.storage.manifest import Manifest
+from qsim.writers.files import WriteError
 
 JOURNALS = "journals"
 NESTED = ("effects", "estimates")

@@ -15,7 +15,7 @@ import pyarrow as pa
 from qsim.errors import InputError
 from qsim.records.seed import fingerprint
 from qsim.storage.columns import scalar_array, type_of
-from qsim.storage.files import read_json, write_json
+from qsim.writers.files import read_json, write_json
 
 FORMAT = 1
 MANIFEST = "study.json"

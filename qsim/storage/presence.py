@@ -18,8 +18,8 @@ from typing import Any
 
 import psutil
 
-from qsim.storage.files import read_json, write_json
 from qsim.storage.journal import JOURNALS
+from qsim.writers.files import read_json, write_json
 
 SILENCE_SECONDS = 120  # after which a process on another host counts as dead
 _HEARTBEAT_SECONDS = 15

@@ -10,8 +10,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from qsim.storage.files import read_json, write_json
 from qsim.storage.journal import JOURNALS
+from qsim.writers.files import read_json, write_json
 
 PROVENANCE = "provenance.json"
 _PACKAGES = ("numpy", "scipy", "numba", "llvmlite", "pyarrow")

@@ -7,13 +7,12 @@ import numpy as np
 from qsim.errors import InputError, listing, unknown
 from qsim.families.quantile import spread
 from qsim.fitters.contract import Problem
+from qsim.fitters.requirements import require_dense_size, require_varying
 from qsim.priors.l_half import require_linear
 from qsim.records.fit import Setting
 from qsim.terms.design import Design, SplineSettings, build_design
 
 MOST_RESPONSES = 30
-MOST_COLUMNS = 2_000
-MOST_CELLS = 100_000_000
 _DEPENDENT = 1e-6  # a unit combination of unit residuals that is shorter than this counts as zero
 _ROUNDING = 1e-10
 
@@ -58,8 +57,7 @@ def standardise(problem: Problem) -> Standardised:
     _check_size(design, problem.data.rows, len(names))
     y = np.array([problem.data.response(name) for name in names])
     for name, values in zip(names, y, strict=True):
-        if np.ptp(values) == 0:
-            raise InputError(f"the response '{name}' has the same value in every row")
+        require_varying(values, name)
     matrix = design.matrix(problem.data.covariates).toarray()
     means = np.r_[0, matrix[:, 1:].mean(axis=0)]
     matrix -= means
@@ -74,12 +72,7 @@ def _check_size(design: Design, rows: int, responses: int) -> None:
         raise InputError(f"multivariate takes at most {MOST_RESPONSES} responses, not {responses}")
     if rows <= responses:
         raise InputError(f"multivariate: {rows} rows are too few for {responses} responses")
-    if design.size > MOST_COLUMNS or design.size * rows > MOST_CELLS:
-        widest = max(design.terms, key=lambda term: term.size)
-        raise InputError(
-            f"multivariate: {design.size:,} coefficients on {rows:,} rows are past its limits of "
-            f"{MOST_COLUMNS:,} coefficients and {MOST_CELLS:,} cells; {widest.name} has {widest.size:,}"
-        )
+    require_dense_size("multivariate", design, rows)
 
 
 def _check_distinct(names: tuple[str, ...], responses: np.ndarray, matrix: np.ndarray) -> None:

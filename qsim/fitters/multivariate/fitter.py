@@ -1,13 +1,13 @@
 """The method `multivariate`: from settings to chains, and from their posterior to each response's fit."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from qsim.fitters.additive import AdditiveModel
+from qsim.fitters.batches import lane_batches
 from qsim.fitters.contract import Problem
 from qsim.fitters.mcmc.options import ChainOptions
 from qsim.fitters.mcmc.posterior import Posterior, check_memory
@@ -15,9 +15,8 @@ from qsim.fitters.multivariate.chains import Target, sample
 from qsim.fitters.multivariate.correction import correct
 from qsim.fitters.multivariate.data import Standardised, standardise
 from qsim.fitters.multivariate.layout import lay_out
-from qsim.numerics.intervals import simultaneous_band, summarise_rows
-from qsim.numerics.lanes import WIDTH
-from qsim.records.fit import INTERVAL_LEVEL, Failure, Fit, Selection, Setting
+from qsim.fitters.selection import excludes_zero
+from qsim.records.fit import Failure, Fit, Selection, Setting
 
 
 def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit | Failure]:
@@ -29,7 +28,7 @@ def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit | Failure
     def progress(count: int, share: float) -> None:
         problem.progress((done + count * share) / steps)
 
-    for batch in _batches(settings):
+    for batch in lane_batches(settings, _chain_options):
         posteriors = sample(joint, [targets[setting] for setting in batch], partial(progress, len(batch)))
         done += len(batch)
         for setting, posterior in zip(batch, posteriors, strict=True):
@@ -47,14 +46,9 @@ def _target(problem: Problem, data: Standardised, setting: Setting) -> Target:
     return Target(data.responses, levels, options, seed)
 
 
-def _batches(settings: Sequence[Setting]) -> Iterator[list[Setting]]:
-    """Settings that share their chain options, as many at a time as fill the lanes."""
-    groups = defaultdict(list)
-    for setting in settings:
-        groups[tuple(getattr(setting.options, name) for name in ChainOptions.model_fields)].append(setting)
-    for alike in groups.values():
-        size = max(WIDTH // alike[0].options.chains, 1)
-        yield from (alike[first : first + size] for first in range(0, len(alike), size))
+def _chain_options(options: ChainOptions) -> Hashable:
+    """What the lanes of a batch must share."""
+    return tuple(getattr(options, name) for name in ChainOptions.model_fields)
 
 
 def _margins(data: Standardised, posterior: Posterior) -> list[Posterior]:
@@ -70,18 +64,17 @@ def _results(
     data: Standardised, setting: Setting, target: Target, posterior: Posterior, margins: Sequence[Posterior]
 ) -> Iterator[Fit | Failure]:
     responses = len(data.names)
-    first = responses * data.design.size
-    correlation = np.zeros((responses, responses))
-    correlation[np.triu_indices(responses, 1)] = posterior.mean[first + responses :]
-    arrays = {"correlation": correlation + correlation.T + np.eye(responses)}
-    for index, (name, tau, margin) in enumerate(
-        zip(data.names, target.levels.tolist(), margins, strict=True)
-    ):
+    first_scale = responses * data.design.size  # the record holds B, then v, then the correlations
+    above = np.zeros((responses, responses))
+    above[np.triu_indices(responses, 1)] = posterior.mean[first_scale + responses :]
+    arrays = {"correlation": above + above.T + np.eye(responses)}
+    for index, margin in enumerate(margins):
+        name, tau = data.names[index], float(target.levels[index])
         own = setting if tau == setting.tau else replace(setting, tau=tau)
         if not (posterior.is_finite and margin.is_finite):
             yield Failure(own, name, "the chain left the finite numbers")
             continue
-        inverse_scale = posterior.mean[first + index] + posterior.deviations[first + index]
+        inverse_scale = posterior.mean[first_scale + index] + posterior.deviations[first_scale + index]
         diagnostics = {
             **margin.diagnostics,
             "sigma": float(data.scales[index] * target.unit[index] * np.mean(1 / inverse_scale)),
@@ -99,17 +92,10 @@ def _model(data: Standardised, response: int, margin: Posterior) -> AdditiveMode
 
 
 def _selections(model: AdditiveModel) -> tuple[Selection, ...]:
-    """A slope is selected if its interval leaves out zero, and categories if their simultaneous band does."""
     assert model.deviations is not None
-    _, below, above = summarise_rows(model.deviations, INTERVAL_LEVEL) + model.coefficients
     selections = []
     for term in model.design.terms:
         rows = model.design.slices[term.name]
-        selected = (below[rows] > 0) | (above[rows] < 0)
-        if term.size > 1:
-            estimate, deviations = model.coefficients[rows], model.deviations[rows]
-            if len(term.columns) == 1:  # the common level of the categories belongs to the intercept
-                estimate, deviations = estimate - estimate.mean(), deviations - deviations.mean(axis=0)
-            selected = np.abs(estimate) > simultaneous_band(deviations, INTERVAL_LEVEL)
-        selections.append(Selection(term.name, bool(selected.any())))
+        selected = excludes_zero(model.coefficients[rows], model.deviations[rows], len(term.columns) == 1)
+        selections.append(Selection(term.name, selected))
     return tuple(selections)

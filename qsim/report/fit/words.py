@@ -1,6 +1,6 @@
 """A fit in tables and sentences, for the terminal, a notebook and the report."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from html import escape
 
 import numpy as np
@@ -134,9 +134,4 @@ def as_html(result: FitResult) -> str:
 
 
 def _html_table(table: Table) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    body = "".join(row("td", cells) for cells in table.texts)
-    grid = f"<table><thead>{row('th', table.header)}</thead><tbody>{body}</tbody></table>"
-    return f"<h4>{escape(table.caption)}</h4>{grid}<p>{escape(table.note)}</p>"
+    return f"<h4>{escape(table.caption)}</h4>{table.html}<p>{escape(table.note)}</p>"

@@ -9,6 +9,7 @@ from qsim.report.outcomes import Outcomes, spell
 from qsim.report.page import Block, Listing
 from qsim.report.tables import Table
 from qsim.storage import Entry
+from qsim.writers.text import count
 
 DEFINITIONS = {
     "accuracy": "share of effects whose selection equals the truth",
@@ -49,19 +50,15 @@ def _method_settings(entries: Sequence[Entry]) -> list[tuple[str, str, str]]:
     ]
 
 
-def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def lead(outcomes: Outcomes) -> str:
     fits = outcomes.fits
     failed = int((fits["status"] != "ok").sum())
     taus = listing(map(spell, sorted(fits["tau"].unique().tolist())), most=20)
     return (
-        f"{count_of(fits['scenario_id'].nunique(), 'scenario')}, "
-        f"{count_of(fits['method_id'].nunique(), 'method')} and "
-        f"{count_of(fits['replication'].nunique(), 'replication')}, at τ = {taus}. "
-        f"{count_of(len(fits), 'fit')}: {failed:,} failed, {int(fits['unconverged'].sum()):,} unconverged."
+        f"{count(fits['scenario_id'].nunique(), 'scenario')}, "
+        f"{count(fits['method_id'].nunique(), 'method')} and "
+        f"{count(fits['replication'].nunique(), 'replication')}, at τ = {taus}. "
+        f"{count(len(fits), 'fit')}: {failed:,} failed, {int(fits['unconverged'].sum()):,} unconverged."
         + (f" The run is incomplete: {outcomes.pending:,} more are pending." if outcomes.pending else "")
     )
 
@@ -71,7 +68,7 @@ def design_blocks(outcomes: Outcomes) -> list[Block]:
     seed = f" from the seed {manifest.config['seed']}" if "seed" in manifest.config else ""
     metrics = [(name, text) for name, text in DEFINITIONS.items() if outcomes.has(name)]
     return [
-        f"The study plans {count_of(manifest.replications, 'replication')} of each scenario{seed}. Within a "
+        f"The study plans {count(manifest.replications, 'replication')} of each scenario{seed}. Within a "
         "replication all methods and quantile levels see the same data, so methods are compared in pairs. "
         "Monte Carlo standard errors follow Morris, White and Crowther (2019). A failed fit is counted and "
         "left out; its data are not drawn again. The reference method is "

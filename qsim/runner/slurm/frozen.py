@@ -8,7 +8,7 @@ import numpy as np
 
 from qsim.records.seed import fingerprint
 from qsim.runner.design import Design
-from qsim.storage.files import read_json, replacing, write_json
+from qsim.writers.files import read_json, replacing, write_json
 
 _PLAN, _OWNERS = "plan.json", "owners.npz"
 

@@ -14,7 +14,6 @@ import numpy as np
 from qsim.runner.design import Design
 from qsim.runner.growth import StalePolicy, adopt
 from qsim.runner.local import Config, results_folder
-from qsim.runner.progress import count, duration
 from qsim.runner.schedule import Schedule, balance, deal
 from qsim.runner.session import claim
 from qsim.runner.slurm import queue
@@ -23,9 +22,10 @@ from qsim.runner.slurm.scripts import ARRAY, COLLECT, LOGS, array_script, collec
 from qsim.runner.slurm.settings import Settings, format_time, one_line, read_settings
 from qsim.storage import Results, read
 from qsim.storage.compaction import compact
-from qsim.storage.files import write_text
 from qsim.study import load_study
 from qsim.study.selection import Only
+from qsim.writers.files import write_text
+from qsim.writers.text import count, duration
 
 _DEFAULT_SECONDS = 4 * 3600
 _FILLED = (

@@ -15,7 +15,7 @@ class WriteError(QsimError):
     def __init__(self, file: Path, error: OSError) -> None:
         cause = os.strerror(error.errno) if error.errno else error
         super().__init__(
-            f"cannot write {file}: {cause}. The stored fits are intact; fix this and run the command again"
+            f"cannot write {file}: {cause}. Earlier results are intact; fix this and run the command again"
         )
 
 
