@@ -6,10 +6,27 @@ import io
 import sys
 from importlib import import_module
 from pkgutil import iter_modules
+from typing import Annotated
 
 import typer
 
 from qsim.errors import QsimError
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"qsim {version('qsim')}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
 
 
 def build_app() -> typer.Typer:
@@ -20,7 +37,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,  # importing rich would double the time of --help
     )
-    app.callback()(lambda: None)
+    app.callback()(_before_any_command)
     for module in iter_modules(__path__):
         if not module.name.startswith("_"):
             app.command()(getattr(import_module(f"{__name__}.{module.name}"), module.name))

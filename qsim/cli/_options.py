@@ -14,3 +14,8 @@ def pairs(flag: str, texts: Iterable[str] | None) -> list[tuple[str, str]]:
             raise InputError(f"{flag} takes KEY=VALUE, not '{text}'")
         found.append((key.strip(), value.strip()))
     return found
+
+
+def names(texts: Iterable[str] | None) -> list[str]:
+    """The names in a flag that is repeated, or given a comma-separated list."""
+    return [name.strip().strip("`") for text in texts or () for name in text.split(",") if name.strip()]

@@ -1,8 +1,11 @@
 """Flags that say how to read a table, for `fit`, `predict` and `check`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
+
+if TYPE_CHECKING:
+    from qsim.readers import ReadOptions
 
 Missing = Annotated[
     list[str] | None, Option(metavar="[COLUMN=]CODE", help="A further code for a missing value. Repeatable.")
@@ -18,3 +21,9 @@ Rearrange = Annotated[
     bool | None,
     Option(help="Sort each row's quantiles, so that they never cross. On unless the fit has preset=paper."),
 ]
+
+
+def read_options(missing: Missing, decimal: Decimal, encoding: Encoding, sheet: Sheet) -> "ReadOptions":
+    from qsim.readers import ReadOptions
+
+    return ReadOptions(missing=tuple(missing or ()), decimal=decimal, encoding=encoding, sheet=sheet)

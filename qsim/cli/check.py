@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
-from qsim.cli._reading import Decimal, Encoding, Missing, Sheet
+from qsim.cli._reading import Decimal, Encoding, Missing, Sheet, read_options
 
 
 def check(
@@ -28,11 +28,10 @@ def check(
     """Check a saved fit for crossing, calibration and unstable tails."""
     from qsim.analysis import load
     from qsim.analysis.folder import CHECK_FOLDER
-    from qsim.readers import ReadOptions
     from qsim.report.fit import write_check_report
     from qsim.report.fit.check_words import as_text
 
-    reading = ReadOptions(missing=tuple(missing or ()), decimal=decimal, encoding=encoding, sheet=sheet)
+    reading = read_options(missing, decimal, encoding, sheet)
     result = load(directory)
     checked = result.check(data, folds=folds, bins=bins, resamples=resamples, reading=reading)
     echo(as_text(checked))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
-from qsim.cli._options import pairs
+from qsim.cli._options import names, pairs
 from qsim.cli._reading import Decimal, Encoding, Missing, Rearrange, Sheet
 from qsim.errors import QsimError
 
@@ -47,7 +47,7 @@ def fit(
     from qsim.analysis.config import plan_analysis
     from qsim.analysis.fitting import run_analysis
     from qsim.report.fit.words import as_text
-    from qsim.syntax.document import parse_value
+    from qsim.syntax.yaml_reader import parse_value
 
     flags = {
         "data": data,
@@ -58,8 +58,8 @@ def fit(
         "options": {key: parse_value(text) for key, text in pairs("--set", options)},
         "seed": seed,
         "rearrange": rearrange,
-        "categorical": _names(categorical),
-        "numeric": _names(numeric),
+        "categorical": names(categorical),
+        "numeric": names(numeric),
         "missing": missing,
         "decimal": decimal,
         "encoding": encoding,
@@ -71,7 +71,3 @@ def fit(
         failed += len(result.failures)
     if failed:
         raise QsimError(f"{failed} of the fits failed, as noted above; the others are saved")
-
-
-def _names(texts: Columns) -> list[str]:
-    return [name.strip().strip("`") for text in texts or () for name in text.split(",") if name.strip()]

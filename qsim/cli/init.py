@@ -1,4 +1,4 @@
-"""`qsim init`"""
+"""`qsim init`."""
 
 import shlex
 from pathlib import Path
@@ -10,13 +10,15 @@ import typer
 def init(
     template: Annotated[str, typer.Argument(help="The config to start from; see --list.")] = "study",
     out: Annotated[Path | None, typer.Option(help="The file to write, by default TEMPLATE.yaml.")] = None,
+    schema: Annotated[bool, typer.Option(help="Put a JSON Schema beside it, for editors.")] = True,
     show: Annotated[bool, typer.Option("--list", help="List the templates.")] = False,
 ) -> None:
     """Write a commented config into the current folder."""
-    from qsim.study.shipped import describe, templates, write_template
+    from qsim.reference.templates import describe, templates, write_template
 
     if show:
         for name, path in templates().items():
             typer.echo(f"{name:<20}{describe(path)}")
     else:
-        typer.echo(f"Wrote {shlex.quote(str(write_template(template, out)))}")
+        for file in write_template(template, out, schema):
+            typer.echo(f"Wrote {shlex.quote(str(file))}")

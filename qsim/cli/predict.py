@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
-from qsim.cli._reading import Decimal, Encoding, Missing, Rearrange, Sheet
+from qsim.cli._reading import Decimal, Encoding, Missing, Rearrange, Sheet, read_options
 
 
 def predict(
@@ -23,11 +23,10 @@ def predict(
     from qsim.analysis.export import require_destination, write_predictions
     from qsim.analysis.new_data import read_new_data
     from qsim.analysis.predictions import rearrangement_notes
-    from qsim.readers import ReadOptions
 
     require_destination(out, data)
     result = load(directory)
-    reading = ReadOptions(missing=tuple(missing or ()), decimal=decimal, encoding=encoding, sheet=sheet)
+    reading = read_options(missing, decimal, encoding, sheet)
     rows, notes = read_new_data(data, result.data, result.reading, file_options=reading)
     table = result.quantiles(rows, rearrange)
     write_predictions(table, out)

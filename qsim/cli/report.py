@@ -1,3 +1,5 @@
+"""`qsim report`."""
+
 from pathlib import Path
 from typing import Annotated
 

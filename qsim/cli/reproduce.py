@@ -1,3 +1,5 @@
+"""`qsim reproduce`."""
+
 from pathlib import Path
 from typing import Annotated
 

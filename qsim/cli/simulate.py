@@ -1,4 +1,4 @@
-"""`qsim simulate`"""
+"""`qsim simulate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from qsim.cli._options import pairs
+from qsim.cli._running import Config
 
 
 def simulate(
-    config: Annotated[Path, typer.Argument(help="The study's YAML file.")],
+    config: Config,
     out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
     only: Annotated[
         list[str] | None,

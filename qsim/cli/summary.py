@@ -1,14 +1,11 @@
+"""`qsim summary`."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from qsim.cli._options import pairs
-
-
-def _split(texts: list[str] | None) -> list[str] | None:
-    """Names from a flag that is repeated, or given a comma-separated list."""
-    return [name.strip() for text in texts for name in text.split(",") if name.strip()] if texts else None
+from qsim.cli._options import names, pairs
 
 
 def summary(
@@ -41,6 +38,7 @@ def summary(
 
     method = pairs("--reference", (text if "=" in text else f"method={text}" for text in reference or ()))
     outcomes = Outcomes(directory, pairs("--only", only), method)
-    typer.echo(
-        summary_text(outcomes, table.lower(), format.lower(), _split(by), _split(metrics), target), nl=False
+    text = summary_text(
+        outcomes, table.lower(), format.lower(), names(by) or None, names(metrics) or None, target
     )
+    typer.echo(text, nl=False)

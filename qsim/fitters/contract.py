@@ -11,7 +11,7 @@ from qsim.errors import InputError, unknown
 from qsim.records.dataset import Covariates, Dataset
 from qsim.records.fit import Failure, Fit, Setting
 from qsim.records.seed import Seed
-from qsim.syntax.formula import Formula
+from qsim.syntax.formula import Effect, Formula
 
 
 class Options(BaseModel):
@@ -25,6 +25,10 @@ class Options(BaseModel):
     @classmethod
     def _apply_preset(cls, values: Any) -> Any:
         return {**cls.presets.get(str(values.get("preset")), {}), **values}
+
+    def own_terms(self) -> dict[str, tuple[Effect, ...]]:
+        """The terms that options hold, by option. Their columns are read and checked with the formula's."""
+        return {}
 
 
 class OptionError(InputError):

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from qsim.records.seed import fingerprint
-from qsim.syntax.document import Document, Keys
+from qsim.syntax.document import Document
+from qsim.syntax.yaml_reader import Keys
 
 MOST_GRID_POINTS = 2_000  # of all scenarios, and again of all methods
 

@@ -1,10 +1,9 @@
 """Write one replication of a scenario, with its truth, as a table."""
 
-import csv
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from qsim.errors import InputError, listing
 from qsim.records.dataset import Dataset
@@ -12,9 +11,11 @@ from qsim.records.truth import Target, Truth
 from qsim.simulate.maps import boundary_text, graph_text
 from qsim.study.axes import as_text
 from qsim.study.plan import Scenario, Study
+from qsim.writers.files import write_text
+from qsim.writers.tables import write_table
 
 
-def only_scenario(study: Study) -> Scenario:
+def _only_scenario(study: Study) -> Scenario:
     """The one grid point that is left, or an error that says how to choose."""
     if len(study.scenarios) == 1:
         return study.scenarios[0]
@@ -30,7 +31,7 @@ def write_replication(study: Study, out: Path, test: bool = False) -> list[Path]
     """Write the first replication that is left of the study, and a generated map beside it."""
     if out.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"{out}: the name must end in .csv or .parquet")
-    scenario = only_scenario(study)
+    scenario = _only_scenario(study)
     if len(study.replications) > 1 and any(key == "replication" for key, _ in study.only):
         raise InputError("one file holds one replication; choose it with --only replication=N")
     sample = scenario.generate(study.replications[0])
@@ -42,10 +43,9 @@ def write_replication(study: Study, out: Path, test: bool = False) -> list[Path]
             out.with_suffix(".bnd"): boundary_text(region_map),
         }
     _check_targets(study, out, sidecars)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    (_write_csv if out.suffix.lower() == ".csv" else _write_parquet)(columns, out)
+    write_table(pd.DataFrame(columns), out)
     for path, text in sidecars.items():
-        path.write_text(text, encoding="utf-8")
+        write_text(path, text)
     return [out, *sidecars]
 
 
@@ -61,30 +61,11 @@ def _columns(
     data: Dataset, truth: Truth | None, scenario: Scenario, taus: tuple[float, ...]
 ) -> dict[str, np.ndarray]:
     columns = {name: data.response(name) for name in data.response_names} | dict(data.covariates)
-    for response in data.response_names if truth else ():
+    if truth is None:
+        return columns
+    for response in data.response_names:
         for tau in [scenario.levels[response]] if scenario.levels else taus:
-            values = truth.quantile(Target(response, tau), data.covariates) if truth else None
+            values = truth.quantile(Target(response, tau), data.covariates)
             if values is not None:
                 columns[f"true_{response}_q{tau}"] = values
     return columns
-
-
-def _as_cell(value: Any) -> Any:
-    """Keep a spreadsheet from running a label as a formula."""
-    risky = isinstance(value, str) and value.startswith(tuple("=+-@")) and not value[1:].isdigit()
-    return f"'{value}" if risky else value
-
-
-def _write_csv(columns: dict[str, np.ndarray], out: Path) -> None:
-    cells = [map(_as_cell, each.tolist()) if each.dtype.kind == "U" else each for each in columns.values()]
-    with out.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_as_cell, columns))
-        writer.writerows(zip(*cells, strict=True))
-
-
-def _write_parquet(columns: dict[str, np.ndarray], out: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    pq.write_table(pa.table(columns), out)

@@ -20,8 +20,9 @@ from qsim.simulate.source import Sizes
 from qsim.study.curves import curve_table
 from qsim.study.selection import Only, select
 from qsim.study.sources import World
-from qsim.syntax.document import Document, Keys
+from qsim.syntax.document import Document
 from qsim.syntax.formula import Formula
+from qsim.syntax.yaml_reader import Keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +47,6 @@ class Scenario:
     @property
     def maps(self) -> Mapping[str, RegionMap]:
         return self.world().source.maps
-
-    @property
-    def has_truth(self) -> bool:
-        return self.world().truth is not None
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -122,7 +119,6 @@ class Batch:
 @dataclass(frozen=True, eq=False)
 class Study:
     name: str
-    description: str
     seed: int
     replications: Sequence[int]  # from 1
     taus: tuple[float, ...]
@@ -134,7 +130,6 @@ class Study:
     reference: Mapping[str, Any]  # the label under "method", and its axis values
     optional_metrics: tuple[str, ...]
     custom_metrics: tuple[CustomMetric, ...]
-    timeout: float | None
     slurm: Mapping[str, Any]
     config: Mapping[str, Any]
     folder: Path
@@ -143,10 +138,6 @@ class Study:
     only: tuple[tuple[str, Any], ...] = ()
     chosen_taus: frozenset[float] | None = None  # by `select`; it may hold a scenario's own levels
     _batches: dict[Scenario, tuple[Batch, ...]] = field(default_factory=dict, init=False)
-
-    @property
-    def path(self) -> Path | None:
-        return self.document.path
 
     @property
     def text(self) -> str | None:
@@ -210,7 +201,7 @@ class Study:
             if scenario.levels and entry.method.joint and rungs:
                 options = entry.method.resolve({**variant.given, "levels": rungs[0]})
             definition: dict[str, Any] = {"method": entry.method.name, "options": variant.values}
-            definition |= {"formula": formula_text(entry.formula)} if entry.formula else {}
+            definition |= {"formula": entry.formula.spelling} if entry.formula else {}
             definition |= {"crossing among": list(self.all_taus)} if together else {}
             mark = fingerprint(definition)
             for rung, levels in enumerate(rungs):
@@ -223,11 +214,3 @@ class Study:
         from qsim.study.load import load_study
 
         return functools.partial(load_study, only=self.only, folder=self.folder, check=False), (self.config,)
-
-
-def formula_text(formula: Formula) -> str:
-    """One spelling for all ways to write a formula."""
-    effects = (
-        f"{effect.name}[{effect.knots}]" if effect.knots else effect.name for effect in formula.effects
-    )
-    return f"{' + '.join(formula.responses)} ~ {' + '.join(effects) or 1}"

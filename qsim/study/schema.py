@@ -4,17 +4,14 @@ import math
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from qsim.fitters.contract import check_tau
+from qsim.syntax.sections import TAUS_SCHEMA, Section, TableKeys, Texts, listed
 
 MOST_REPLICATIONS = 10_000_000
 MOST_ROWS = 10_000_000
 MOST_TAUS = 200
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
 
 
 def _expression(value: Any) -> Any:
@@ -52,48 +49,51 @@ def _distinct(values: list[float]) -> list[float]:
     return sorted(values)
 
 
-Expression = Annotated[Any, AfterValidator(_expression)]
-Count = Annotated[int, BeforeValidator(_count)]
-Name = Annotated[str, AfterValidator(_name)]
-Names = Annotated[list[str], BeforeValidator(_listed)]
-Tau = Annotated[float, AfterValidator(check_tau)]
+def _open(*types: str) -> WithJsonSchema:
+    """For a value that is checked where it is used, with a better message than pydantic's."""
+    return WithJsonSchema({"type": list(types)})
+
+
+Expression = Annotated[Any, AfterValidator(_expression), _open("string", "number", "boolean")]
+Name = Annotated[str, AfterValidator(_name), _open("string", "number")]
+Tau = Annotated[float, AfterValidator(check_tau), WithJsonSchema(TAUS_SCHEMA["anyOf"][0])]
 Seconds = Annotated[float, Field(gt=0)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _skip_empty_sections(cls, values: Any) -> Any:
-        """A section whose entries are all commented out reads as null."""
-        if not isinstance(values, dict):
-            return values
-        sections = {name for name, spec in cls.model_fields.items() if spec.default in ({}, [])}
-        return {key: value for key, value in values.items() if value is not None or key not in sections}
+NO_SWITCH = BeforeValidator(_count)  # pydantic would take true for 1
 
 
 class StudySpec(Section):
     name: Annotated[Name, AfterValidator(_folder_name)] | None = None
+    """Results go to `results/NAME`. By default the file's name."""
     description: str = ""
-    seed: Count = 1
-    replications: Count = Field(100, ge=1, le=MOST_REPLICATIONS)
+    """Free text, which is stored with the results."""
+    seed: Annotated[int, NO_SWITCH] = 1
+    """The seed of all data and fits."""
+    replications: Annotated[int, Field(ge=1, le=MOST_REPLICATIONS), NO_SWITCH] = 100
+    """Data sets for each point of a scenario's grid, numbered from 1."""
     tau: Annotated[
         list[Tau],
         Field(min_length=1, max_length=MOST_TAUS),
-        BeforeValidator(_listed),
+        BeforeValidator(listed),
         AfterValidator(_distinct),
+        WithJsonSchema(TAUS_SCHEMA),
     ] = [0.5]
+    """The quantile levels."""
     formula: str | None = None
+    """The model of every scenario that has none of its own, such as `y ~ s(x1..x4)`."""
     functions: dict[str, Expression] = {}
+    """Named expressions for all scenarios, such as `wave(x): sin(pi * x)`."""
     scenarios: list[dict[str, Any]] = Field(min_length=1)
+    """Where the data come from: equations, a data file or your own function."""
     methods: list[Any] = Field(min_length=1)
-    reference: Any = None
-    metrics: Names = []
+    """What is fitted to each data set: a method's name, or its keys and options."""
+    reference: Annotated[Any, _open("string", "number", "object", "null")] = None
+    """What losses are centred on: a label, or `{method: nbpss, alpha: 0.1}`. By default the first variant."""
+    metrics: Texts = []
+    """Further metrics: `crossing`, `local_calibration`, and your own as `file.py:function`."""
     timeout: Seconds | None = None
+    """Seconds of wall time for one fit. By default there is no limit."""
     slurm: dict[str, Any] | None = None
+    """Settings for `qsim slurm`."""
 
 
 class MethodSpec(Section):
@@ -102,76 +102,114 @@ class MethodSpec(Section):
     model_config = ConfigDict(extra="ignore")
 
     name: str
+    """A method of `qsim methods`, `file.py:function`, `module:function` or `command`."""
     label: Name | None = None
+    """Its name in the results, so that a method can appear twice."""
     formula: str | None = None
-    scenarios: Names | None = None
+    """Its own model, in place of the scenario's."""
+    scenarios: Texts | None = None
+    """The names of the only scenarios that it runs on."""
     timeout: Seconds | None = None
+    """Seconds for one fit, in place of the study's."""
 
 
 class MapSpec(Section):
     column: str = "region"
-    regions: Count | None = None
+    """The covariate that names each row's region."""
+    regions: Annotated[int, NO_SWITCH] | None = None
+    """The number of regions of a generated map. Give this or `file`."""
     file: str | None = None
+    """A `.gra`, `.bnd`, `.shp` or `.geojson` map."""
     coordinates: tuple[str, str] = ("u", "v")
+    """What expressions call the coordinates of a region's centroid."""
 
 
 class ScenarioSpec(Section):
     name: Name
+    """Its name in the results."""
     formula: str | None = None
+    """Its model, in place of the study's. The left side names the response."""
     map: MapSpec | None = None
+    """The regions of an `mrf()` term."""
 
 
 class SimulatedSpec(ScenarioSpec):
-    n: Count = Field(ge=2, le=MOST_ROWS)
-    n_test: Count = Field(5_000, ge=1, le=MOST_ROWS)
+    n: Annotated[int, Field(ge=2, le=MOST_ROWS), NO_SWITCH]
+    """Training rows, drawn anew in each replication."""
+    n_test: Annotated[int, Field(ge=1, le=MOST_ROWS), NO_SWITCH] = 5_000
+    """Test rows, drawn anew in each replication."""
     parameters: dict[str, Any] = {}
-    informative: Any = None
+    """Numbers, switches, expressions or laws under your own names. Each may be a grid axis."""
+    informative: Annotated[Any, _open("string", "array", "object", "null")] = None
+    """The effects that should be selected, or a condition for each. By default derived from the truth."""
 
 
 class ResponseSpec(Section):
     location: Expression = None
+    """In place of the scenario's `location`."""
     scale: Expression = None
+    """In place of the scenario's `scale`."""
 
 
 class EquationsSpec(SimulatedSpec):
     covariates: dict[str, Expression] = {}
-    correlation: Any = None
+    """For each name or range, a law such as `uniform(-2, 2)`, or an expression of other covariates."""
+    correlation: Annotated[Any, _open("string", "number", "object", "null")] = None
+    """Of the covariates' Gaussian copula: a number or `ar(0.5)`, for all of them or by set."""
     functions: dict[str, Expression] = {}
+    """Named expressions, added to the study's and overriding them."""
 
 
 class LocationScaleSpec(EquationsSpec):
     family: Literal["location-scale", "beta"] = "location-scale"
+    """The response is `location + scale * error`, or with `beta` a share."""
     location: Expression = 0
+    """An expression of the covariates, which shifts the response."""
     scale: Expression = 1
+    """An expression of the covariates, which multiplies the error."""
     error: Expression = "normal"
+    """The error's law, such as `t(3)`."""
     round: Annotated[float, Field(gt=0)] | None = None
+    """Round the response to a multiple of this step."""
     responses: dict[str, ResponseSpec] = {}
+    """For each of several responses, its own `location` and `scale`."""
     error_correlation: Expression = None
+    """Between the errors of several responses: a number or `ar(0.5)`."""
     levels: dict[str, Tau] = {}
+    """A level for each response, in place of `tau`. Each error is shifted to have that quantile at 0."""
 
 
 class BetaSpec(EquationsSpec):
     family: Literal["beta"]
+    """The response is a share with a beta law."""
     mean: Expression
+    """An expression of the covariates, from 0 to 1."""
     precision: Expression
+    """A positive expression of the covariates. The variance is `mean (1 - mean) / (1 + precision)`."""
 
 
 class GeneratorSpec(SimulatedSpec):
     generator: str
+    """The function that draws the rows, as `file.py:function`."""
     truth: str | None = None
+    """The function that gives their true quantiles."""
 
 
-class ResamplingSpec(ScenarioSpec):
+class ResamplingSpec(TableKeys, ScenarioSpec):
     data: str
+    """The table whose rows are resampled."""
     resampling: str = "bootstrap"
+    """`bootstrap`, `cv(FOLDS)` or `split(SHARE)`."""
     squeeze: bool = False
-    categorical: Names = []
-    numeric: Names = []
-    missing: Names = []
-    decimal: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
+    """Move a share off 0 and 1 once, before resampling."""
 
+
+# The keys whose lists are grid axes, besides parameters.
+AXIS_KEYS = (
+    *("n", "n_test", "formula", "correlation", "location", "scale", "error", "round"),
+    *("error_correlation", "levels", "mean", "precision", "generator", "data", "resampling"),
+)
+MAP_AXES = {"regions": "regions", "file": "map"}  # with the names of their columns
 
 KINDS: dict[type[ScenarioSpec], str] = {
     LocationScaleSpec: "a location-scale scenario",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from qsim.errors import InputError, listing, unknown
 from qsim.study.axes import as_text, tidy
-from qsim.syntax.document import parse_value
+from qsim.syntax.yaml_reader import parse_value
 
 if TYPE_CHECKING:
     from qsim.study.plan import Study

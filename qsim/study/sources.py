@@ -1,15 +1,12 @@
 """From the keys of one scenario to the source of its data and its truth."""
 
 import functools
-import hashlib
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
 from typing import NamedTuple
 
 from qsim.errors import InputError, unknown
 from qsim.fitters.plugins.loader import load
-from qsim.readers.maps import read_map, split_attribute
-from qsim.readers.text import existing_file
+from qsim.readers.maps import read_map
 from qsim.records.dataset import RegionMap
 from qsim.records.seed import Seed
 from qsim.records.truth import Target, Truth
@@ -20,60 +17,18 @@ from qsim.simulate.resampling import Resampling, resampling_scheme, squeezed
 from qsim.simulate.scope import Definition, Scope
 from qsim.simulate.source import Sizes, Source
 from qsim.simulate.truth import Declaration, KnownTruth
-from qsim.study.equations import fill_population, read_definitions, read_error_root, read_responses
-from qsim.study.schema import EquationsSpec, GeneratorSpec, ResamplingSpec, ScenarioSpec, SimulatedSpec
-from qsim.syntax.document import Document, Keys
+from qsim.study.covariates import fill_population
+from qsim.study.draft import Draft
+from qsim.study.named import read_definitions
+from qsim.study.responses import read_error_root, read_responses
+from qsim.study.schema import EquationsSpec, GeneratorSpec, ResamplingSpec, SimulatedSpec
 from qsim.syntax.expression import Node, number, parse_expression
-from qsim.syntax.formula import Formula, parse_effects
-
-_SHAPEFILE_PARTS = (".dbf", ".DBF")
+from qsim.syntax.formula import parse_effects
 
 
 class World(NamedTuple):
     source: Source
     truth: Truth | None
-
-
-class Draft(NamedTuple):
-    """One point of a scenario's grid, as far as it can be read without building anything."""
-
-    point: Document
-    spec: ScenarioSpec
-    formula: Formula
-    functions: Mapping[str, Definition]  # those of the whole study
-    folder: Path
-
-    @property
-    def groups(self) -> frozenset[str]:
-        return frozenset(effect.columns[0] for effect in self.formula.effects if effect.kind == "re")
-
-    def path(self, text: str) -> Path:
-        return self.folder / Path(text).expanduser()
-
-    def files(self) -> dict[Keys, Path]:
-        """The files that it names, by their keys."""
-        named: dict[Keys, str] = {}
-        if isinstance(self.spec, ResamplingSpec):
-            named["data",] = self.spec.data
-        if self.spec.map and self.spec.map.file:
-            named["map", "file"] = split_attribute(self.spec.map.file)[0]
-        found = {}
-        for keys, text in named.items():
-            with self.point.at(*keys):
-                found[keys] = existing_file(self.path(text))
-        return found
-
-
-def file_digest(path: Path) -> str:
-    """A hash of a file's content. That of a shapefile takes in its table of attributes."""
-    tables = (
-        [path.with_suffix(suffix) for suffix in _SHAPEFILE_PARTS] if path.suffix.lower() == ".shp" else []
-    )
-    digests = []
-    for part in [path, *(table for table in tables if table.is_file())][:2]:
-        with part.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest()[:16])
-    return "".join(digests)
 
 
 def build_world(draft: Draft) -> World:
@@ -183,22 +138,15 @@ def _resampling(draft: Draft, spec: ResamplingSpec) -> Resampling:
     if spec.map and (spec.map.regions is not None or not spec.map.file):
         raise point.error(("map",), "the map of a data file takes 'column' and 'file'")
     maps = {spec.map.column: draft.path(spec.map.file)} if spec.map and spec.map.file else {}
-    curved = {
-        column for effect in formula.effects if effect.kind in ("sm", "te") for column in effect.columns
-    }
-    numbers = curved | {effect.by for effect in formula.effects if effect.by}
     with point.at("data"):
-        lists = tuple(spec.categorical), tuple(spec.numeric), tuple(spec.missing)
-        options = ReadOptions(*lists, decimal=spec.decimal, encoding=spec.encoding, sheet=spec.sheet)
-        groups = dict.fromkeys(draft.groups - numbers, ())
         loaded = read_dataset(
             draft.path(spec.data),
             formula.responses,
             formula.columns,
             maps,
-            options,
-            numbers=numbers,
-            groups=groups,
+            ReadOptions(**spec.reading),
+            numbers=formula.number_columns,
+            groups=dict.fromkeys(formula.group_columns, ()),
         )
     with point.at("squeeze"):
         data = squeezed(loaded.data) if spec.squeeze else loaded.data

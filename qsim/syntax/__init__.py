@@ -1,1 +1,1 @@
-"""The two small languages that users write: model formulas and arithmetic expressions."""
+"""What users write: YAML configs, model formulas and arithmetic expressions."""

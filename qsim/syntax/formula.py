@@ -52,6 +52,26 @@ class Formula:
         """The covariates in use, each once."""
         return tuple(dict.fromkeys(column for effect in self.effects for column in effect.uses))
 
+    @property
+    def number_columns(self) -> set[str]:
+        """The covariates that must be numbers: those of curves, surfaces and random slopes."""
+        curved = (effect for effect in self.effects if effect.kind in ("sm", "te"))
+        slopes = {effect.by for effect in self.effects if effect.by}
+        return slopes.union(*(effect.columns for effect in curved))
+
+    @property
+    def group_columns(self) -> set[str]:
+        """The covariates that serve as labels alone, whatever they hold."""
+        linear = (effect.columns for effect in self.effects if effect.kind == "lin")
+        grouping = {effect.columns[0] for effect in self.effects if effect.kind in ("re", "mrf")}
+        return grouping.difference(self.number_columns, *linear)
+
+    @property
+    def spelling(self) -> str:
+        """The same for all ways to write one formula."""
+        effects = (f"{each.name}[{each.knots}]" if each.knots else each.name for each in self.effects)
+        return f"{' + '.join(self.responses)} ~ {' + '.join(effects) or 1}"
+
 
 def expand_range(name: str) -> list[str]:
     """`x1..x3` becomes x1, x2, x3, and `x01..x03` keeps its zeros. Any other name stands for itself."""

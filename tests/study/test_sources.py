@@ -130,3 +130,12 @@ def test_a_generator_with_its_truth(folder):
 def test_refusals(folder, keys, message):
     with pytest.raises(InputError, match=message):
         study(folder, **keys)
+
+
+def test_a_file_is_read_as_by_qsim_fit(folder):
+    rows = [f"{i % 7},{2000 + i % 5},{i % 3},{i % 4}" for i in range(50)]
+    (folder / "sub").mkdir()
+    (folder / "sub" / "years.csv").write_text("\n".join(["y,year,z1,z2", *rows]))
+    keys = {"data": r"sub\years.csv", "formula": "y ~ year + re(year) + z1..z2", "categorical": "z1..z2"}
+    covariates = scenario(folder, **keys).generate(1).train.covariates
+    assert [covariates[name].dtype.kind for name in ("year", "z1", "z2")] == ["f", "U", "U"]

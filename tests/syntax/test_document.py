@@ -2,7 +2,8 @@ import pytest
 from pydantic import BaseModel, ConfigDict
 
 from qsim.errors import InputError
-from qsim.syntax.document import Document, parse_value, read_document
+from qsim.syntax.document import Document, read_document
+from qsim.syntax.yaml_reader import parse_value
 
 
 def read(text):

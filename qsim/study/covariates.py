@@ -1,9 +1,6 @@
-"""The keys of a scenario that spells out its data, turned into a population and its responses."""
+"""The covariates of a scenario that spells out its data, turned into a population."""
 
-import functools
-import keyword
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -17,54 +14,17 @@ from qsim.simulate.law_syntax import (
     LAW_NAMES,
     correlation_root,
     names_law,
-    read_continuous_law,
     read_correlation,
     read_law,
 )
-from qsim.simulate.responses import Beta, LocationScale, Response
-from qsim.simulate.scope import POPULATION_FUNCTIONS, Definition, Scope
-from qsim.study.schema import BetaSpec, EquationsSpec, LocationScaleSpec, ResponseSpec
-from qsim.syntax.document import Document, Keys
+from qsim.simulate.scope import POPULATION_FUNCTIONS, Scope
+from qsim.study.named import check_name
+from qsim.study.schema import EquationsSpec
+from qsim.syntax.document import Document
 from qsim.syntax.expression import Node, parse_expression
 from qsim.syntax.formula import MOST_EFFECTS, expand_range
 
-_SIGNATURE = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*")
 _TRIAL_ROWS = 2_000
-
-
-def check_name(name: str) -> str:
-    if not name.isidentifier() or keyword.iskeyword(name):
-        reason = "is a reserved word" if name.isidentifier() else "is not a name of letters, digits and _"
-        raise InputError(f"'{name}' {reason}, so no expression could use it")
-    if (plain := unicodedata.normalize("NFKC", name)) != name:  # as Python's parser will read it
-        raise InputError(f"'{name}' holds a variant of a letter; write it as '{plain}'")
-    return name
-
-
-def signature(text: str) -> tuple[str, tuple[str, ...]]:
-    """The name and the arguments in `f(x, z)`."""
-    found = _SIGNATURE.fullmatch(text)
-    if not found:
-        raise InputError(f"'{text}' is no function; write it like f(x) or, without arguments, f")
-    arguments = tuple(check_name(part.strip()) for part in found[2].split(",")) if found[2] else ()
-    if len(set(arguments)) < len(arguments):
-        raise InputError(f"'{text}' names an argument twice")
-    return check_name(found[1]), arguments
-
-
-def read_definitions(section: Document, key: str) -> dict[str, Definition]:
-    """The functions or the parameters of a study or a scenario."""
-    definitions = {}
-    for text, body in (section.data.get(key) or {}).items():
-        place = functools.partial(section.at, key, text)
-        with place():
-            name, arguments = signature(text)
-            if name in definitions:
-                raise InputError(f"'{name}' is defined twice")
-            if not isinstance(body, str | int | float):
-                raise InputError(f"{name}: expected a number or an expression; found {body!r:.60}")
-            definitions[name] = Definition(arguments, parse_expression(body), place)
-    return definitions
 
 
 def _names(text: str) -> list[str]:
@@ -88,7 +48,7 @@ def fill_population(
             for name in _names(text):
                 _check_new(name, scope)
                 population.add(name, _derived(node, scope))
-                _check_values(scope, population.derived[name], name)
+                check_values(scope, population.derived[name], name)
 
 
 def _check_new(name: str, scope: Scope, remedy: str = "") -> None:
@@ -153,66 +113,7 @@ def _correlate(point: Document, spec: EquationsSpec, scope: Scope) -> None:
     population.correlated = tuple(np.array(list(order))[tied].tolist())
 
 
-def read_responses(
-    point: Document, spec: EquationsSpec, scope: Scope, names: tuple[str, ...]
-) -> dict[str, Response]:
-    if isinstance(spec, BetaSpec):
-        if len(names) > 1:
-            raise point.error(("family",), "a beta scenario has one response, and the formula has several")
-        mean = _equation(
-            point, ("mean",), spec.mean, scope, lambda mean: (mean >= 0) & (mean <= 1), "from 0 to 1"
-        )
-        precision = _equation(
-            point, ("precision",), spec.precision, scope, lambda value: value > 0, "positive"
-        )
-        return {names[0]: Beta(mean, precision)}
-    assert isinstance(spec, LocationScaleSpec)
-    for key, given in (("responses", spec.responses), ("levels", spec.levels)):
-        if given and set(given) != set(names):
-            raise point.error((key,), f"{key} lists {listing(given)}, and the formula has {listing(names)}")
-    return {name: _location_scale(point, spec, scope, name) for name in names}
-
-
-def _location_scale(point: Document, spec: LocationScaleSpec, scope: Scope, name: str) -> LocationScale:
-    own = spec.responses.get(name, ResponseSpec())
-    location, scale = (
-        _equation(point, (key,), getattr(spec, key), scope)
-        if getattr(own, key) is None
-        else _equation(point, ("responses", name, key), getattr(own, key), scope)
-        for key in ("location", "scale")
-    )
-    with point.at("error"):
-        level = {"tau": spec.levels[name]} if spec.levels else {}
-        error = read_continuous_law(parse_expression(spec.error), scope, **level)
-    if level:
-        error = error.moved(-float(error.quantile(level["tau"])))
-    return LocationScale(location, scale, error, spec.round)
-
-
-def read_error_root(point: Document, spec: EquationsSpec, scope: Scope, responses: int) -> np.ndarray | None:
-    if not isinstance(spec, LocationScaleSpec) or spec.error_correlation is None:
-        return None
-    with point.at("error_correlation"):
-        if responses < 2:
-            raise InputError("error_correlation needs several responses, as in y1 + y2 ~ x")
-        return correlation_root(read_correlation(parse_expression(spec.error_correlation), responses, scope))
-
-
-def _equation(
-    point: Document,
-    keys: Keys,
-    source: Any,
-    scope: Scope,
-    test: Callable[[Any], Any] = np.isfinite,
-    wanted: str = "finite",
-) -> Node:
-    with point.at(*keys):
-        node = scope.resolve(parse_expression(source))
-        _check_values(scope, node, str(keys[-1]), test, wanted)
-    return node
-
-
-def _check_values(
+def check_values(
     scope: Scope, node: Node, name: str, test: Callable[[Any], Any] = np.isfinite, wanted: str = "finite"
 ) -> None:
     """Try an expression on many rows now, rather than fail in the middle of a run."""

@@ -1,0 +1,102 @@
+"""What a scenario's results depend on. A change here would make users' stored fits stale."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from qsim.fitters.plugins.loader import load
+from qsim.records.seed import Seed, fingerprint
+from qsim.study.axes import tidy
+from qsim.study.draft import Draft
+from qsim.study.named import signature
+from qsim.study.schema import EquationsSpec, GeneratorSpec, StudySpec
+
+_EXPRESSIONS = (
+    *("covariates", "correlation", "functions", "location", "scale", "error", "responses"),
+    *("error_correlation", "mean", "precision", "informative", "resampling"),
+)
+# These change what is fitted or scored, or hold code or a file that may be mended, but not the seed.
+_UNSEEDED = ("formula", "n_test", "informative", "metrics", "truth", "data", "generator", "contents")
+_SHAPEFILE_PARTS = (".dbf", ".DBF")
+
+
+@dataclass(eq=False)
+class Definer:
+    study: StudySpec
+    metrics: Mapping[str, str]  # a digest of each extra metric
+    _digests: dict[Path, str] = field(default_factory=dict)
+
+    def definition(self, draft: Draft) -> dict[str, Any]:
+        """Spelt alike however the config is laid out, and without defaults or paths."""
+        spec = draft.spec
+        definition = spec.model_dump(mode="json", exclude_defaults=True)
+        if isinstance(spec, EquationsSpec):
+            definition["functions"] = _used(self.study.functions, definition) | spec.functions
+            definition["parameters"] = tidy(spec.parameters)
+        definition |= {key: tidy(definition[key]) for key in _EXPRESSIONS if key in definition}
+        if "correlation" in definition:  # fingerprints sort keys, and here their order has a meaning
+            sets = definition["correlation"]
+            definition["order"] = list(sets if isinstance(sets, dict) else definition.get("covariates", ()))
+        contents = {str(keys[0]): self._digest(path) for keys, path in draft.files().items()}
+        if isinstance(spec, GeneratorSpec):
+            for key in {"generator", "truth"} & definition.keys():
+                with draft.point.at(key):
+                    contents[key] = load(definition[key], draft.folder).digest
+        definition.pop("data", None)
+        if spec.map and spec.map.file:
+            definition["map"]["file"] = spec.map.file.partition("#")[2]
+        extras = {"contents": contents, "metrics": dict(self.metrics)}
+        definition |= {"seed": self.study.seed, "formula": draft.formula.spelling, **extras}
+        return {key: value for key, value in definition.items() if value != {} or key == "informative"}
+
+    def _digest(self, path: Path) -> str:
+        if path not in self._digests:
+            self._digests[path] = _file_digest(path)
+        return self._digests[path]
+
+
+def data_seed(definition: Mapping[str, Any]) -> Seed:
+    return Seed.of({key: value for key, value in definition.items() if key not in _UNSEEDED})
+
+
+def world_key(draft: Draft, definition: Mapping[str, Any]) -> str:
+    """Points that differ in their sizes alone share one truth, unless an equation uses n."""
+    shared = {key: value for key, value in definition.items() if key not in ("n", "n_test")}
+    sized = isinstance(draft.spec, GeneratorSpec) or "n" in _words(shared)
+    return fingerprint(definition if sized else shared)
+
+
+def _file_digest(path: Path) -> str:
+    """A hash of a file's content. That of a shapefile takes in its table of attributes."""
+    tables = (
+        [path.with_suffix(suffix) for suffix in _SHAPEFILE_PARTS] if path.suffix.lower() == ".shp" else []
+    )
+    digests = []
+    for part in [path, *(table for table in tables if table.is_file())][:2]:
+        with part.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest()[:16])
+    return "".join(digests)
+
+
+def _words(value: Any) -> set[str]:
+    """Every name that the texts in a value could use."""
+    if isinstance(value, Mapping | list):
+        return set().union(*map(_words, value.values() if isinstance(value, Mapping) else value))
+    return set(re.findall(r"\w+", unicodedata.normalize("NFKC", value))) if isinstance(value, str) else set()
+
+
+def _used(functions: Mapping[str, Any], definition: Mapping[str, Any]) -> dict[str, Any]:
+    """The study's functions that a scenario reaches, so that editing another leaves its results valid."""
+    by_name = {signature(text)[0]: text for text in functions}
+    used: dict[str, Any] = {}
+    pending = _words([definition.get(key) for key in (*_EXPRESSIONS, "parameters")])
+    while pending:
+        text = by_name.pop(pending.pop(), None)
+        if text is not None:
+            used[text] = functions[text]
+            pending |= _words(functions[text])
+    return used
