@@ -3,9 +3,12 @@ BIN := .venv/bin
 READY := .venv/.installed
 JOBS ?=
 REPLICATIONS ?=
+FROM ?= wheel
+DEPENDENCIES ?= newest
+TESTS ?=
 RUN_FLAGS := $(if $(JOBS),--jobs $(JOBS)) $(if $(REPLICATIONS),--replications $(REPLICATIONS))
 
-.PHONY: install demo test lint test-slow test-slurm reproduce-paper
+.PHONY: install demo test lint test-slow test-slurm test-install reference reproduce-paper
 
 install: $(READY)
 
@@ -32,6 +35,12 @@ test-slow: $(READY)
 
 test-slurm: $(READY)
 	tests/slurm/with-slurm.sh $(BIN)/pytest -m slurm
+
+test-install:
+	tests/install/check.sh $(PYTHON) $(FROM) $(DEPENDENCIES) $(TESTS)
+
+reference: $(READY)
+	$(BIN)/python -m qsim.reference docs
 
 reproduce-paper: $(READY)
 	$(BIN)/qsim reproduce $(RUN_FLAGS)
