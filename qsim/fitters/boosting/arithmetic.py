@@ -229,11 +229,12 @@ def first_largest(scores: Buffer) -> int:
 
 @inline
 def fit_of(learner: Learner, smoother: Smoother, state: Buffer, room: Buffer) -> Buffer:
-    """The learner's coefficients g, which are written to `room` unless they are the state itself."""
+    """The learner's coefficients g, which are written to the start of `room`."""
     own = part_of(state, learner)
     if learner.kind == LEVELS:
-        return own
-    if learner.kind == LINE:
+        for start in range(0, len(own), WIDTH):
+            store(room, start, load(own, start))
+    elif learner.kind == LINE:
         room[0] = smoother.colour[0] * own[0]
     else:
         _combine(smoother.colour, own, room[: learner.size])

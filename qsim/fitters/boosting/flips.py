@@ -12,7 +12,8 @@ from qsim.fitters.boosting.arithmetic import LEVELS, find_state
 from qsim.fitters.boosting.learners import Learners
 from qsim.numerics.jit import inline, step
 from qsim.numerics.lane_arrays import Buffer, indices_of, numbers_of
-from qsim.numerics.runs import add_multiple, zeros
+from qsim.numerics.lanes import WIDTH
+from qsim.numerics.runs import add_multiple, load, store, zeros
 
 _CACHE_BYTES = 12_000_000  # per fold; only the part that is used is ever touched
 # Beyond these counts, fitting all flips at once is cheaper than finding the influence of each.
@@ -87,15 +88,15 @@ def absorb(
         is_new = gradient.changes[rows[position]] < 2
         gradient.changes[rows[position]] += is_new
         newcomers += is_new
-    if count > _MOST_FLIPS or newcomers > _MOST_NEWCOMERS:
+    if count > min(_MOST_FLIPS, len(cache.row_of_slot)) or newcomers > _MOST_NEWCOMERS:
         _fit_all(learners, smoothers, rows, flips.amounts, flips.sums, flips.state)
         add_multiple(gradient.sums, 1.0, flips.sums)
         add_multiple(gradient.state, 1.0, flips.state)
         return
+    _hold_influences(learners, smoothers, cache, flips, count)
+    _add_influences(cache, rows, flips.amounts, gradient.state)
     for position in range(count):
-        amount = flips.amounts[position]
-        add_multiple(gradient.state, amount, _influence(learners, smoothers, cache, flips, position))
-        _add_to_levels(learners, rows[position], amount, gradient.sums)
+        _add_to_levels(learners, rows[position], flips.amounts[position], gradient.sums)
 
 
 @step
@@ -107,17 +108,45 @@ def _fit_all(
 
 
 @inline
-def _influence(learners: Buffer, smoothers: Buffer, cache: Influences, flips: Flips, position: int) -> Buffer:
-    row, size = flips.rows[position], len(flips.state)
-    slot = np.int64(cache.slot_of_row[row])
-    if cache.row_of_slot[slot] != row:
+def _hold_influences(
+    learners: Buffer, smoothers: Buffer, cache: Influences, flips: Flips, count: int
+) -> None:
+    """Find the influence of each listed row that the cache lacks."""
+    position = 0
+    while position < count:
+        row = flips.rows[position]
+        if cache.row_of_slot[cache.slot_of_row[row]] == row:
+            position += 1
+            continue
         slot = np.int64(cache.next_slot[0])
         cache.next_slot[0] = (slot + 1) % len(cache.row_of_slot)
         cache.slot_of_row[row], cache.row_of_slot[slot] = slot, row
         _fit_all(learners, smoothers, flips.rows[position : position + 1], flips.one, flips.sums, flips.state)
-        for index in range(size):
-            cache.vectors[slot * size + index] = flips.state[index]
-    return cache.vectors[slot * size : (slot + 1) * size]
+        for index in range(len(flips.state)):
+            cache.vectors[slot * len(flips.state) + index] = flips.state[index]
+        position = 0  # the slot may have been that of an earlier row
+
+
+@inline
+def _add_influences(cache: Influences, rows: Buffer, amounts: Buffer, state: Buffer) -> None:
+    """Two at a time, since reading and writing the state costs more than reading an influence."""
+    size = len(state)
+    for position in range(0, len(rows) - 1, 2):
+        first, second = _influence(cache, rows[position], size), _influence(cache, rows[position + 1], size)
+        of_first, of_second = amounts[position], amounts[position + 1]
+        for start in range(0, size, WIDTH):
+            store(
+                state,
+                start,
+                load(state, start) + of_first * load(first, start) + of_second * load(second, start),
+            )
+    if len(rows) % 2:
+        add_multiple(state, amounts[len(rows) - 1], _influence(cache, rows[len(rows) - 1], size))
+
+
+@inline
+def _influence(cache: Influences, row: int, size: int) -> Buffer:
+    return cache.vectors[np.int64(cache.slot_of_row[row]) * size :][:size]
 
 
 @inline

@@ -10,8 +10,9 @@ from qsim.fitters.boosting import sign_path
 from qsim.fitters.boosting.driver import KernelPaths, boost
 from qsim.fitters.boosting.flips import empty_flips, empty_gradient, empty_influences
 from qsim.fitters.boosting.learners import Learners
+from qsim.fitters.boosting.memo import empty_memo
 from qsim.fitters.boosting.options import BoostingOptions
-from qsim.fitters.boosting.sign_path import MEMO_BITS, Memo, Near, SignPath, Workspace
+from qsim.fitters.boosting.sign_path import Near, SignPath, Workspace
 from qsim.fitters.boosting.training import Folds, Training
 from qsim.fitters.boosting.tuning import StoppingRule
 from qsim.fitters.contract import Problem
@@ -119,15 +120,14 @@ def _workspace(learners: Learners) -> Workspace:
     def integers(count: int, dtype: type = np.int64) -> Buffer:
         return numbers_of(np.zeros(count), dtype)
 
-    rows, slots = learners.rows, 2**MEMO_BITS
+    rows = learners.rows
     return Workspace(
         learners=learners.records,
         lines=learners.lines,
         flips=empty_flips(learners),
         near=Near(integers(rows, np.uint32), zeros(rows), integers(rows), integers(rows)),
-        memo=Memo(integers(slots, np.uint64), integers(slots), zeros(slots)),
+        memo=empty_memo(learners),
         scores=zeros(len(learners.names)),
-        fit=learners.vector(),
         pending=learners.vector(),
         reach=zeros(len(learners.names)),
     )

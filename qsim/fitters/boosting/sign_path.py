@@ -12,16 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from qsim.families.quantile import check_loss, negative_gradient
-from qsim.fitters.boosting.arithmetic import LINE, accumulate, add_fit, first_largest, fit_of, part_of, score
+from qsim.fitters.boosting.arithmetic import accumulate, add_fit, first_largest, fit_of, part_of, score
 from qsim.fitters.boosting.flips import Flips, Gradient, Influences, absorb, note_flip
+from qsim.fitters.boosting.memo import Memo, forget, has, recall, reserve
 from qsim.numerics.jit import inline, kernel, step
 from qsim.numerics.lane_arrays import Buffer
 from qsim.numerics.lanes import WIDTH, double, total
 from qsim.numerics.runs import add_multiple, bits, clear, load, lowest_bit, store
 
-MEMO_BITS = 8
+_WORD = 32  # rows; with 64, the signs of one word could cancel those of the last in a pattern's hash
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_EPOCH_OVERHEAD = 4_000  # in row updates
+_EPOCH_OVERHEAD = 4_000  # in updates of a near row
 _WIDEN, _NARROW = 1.4, 0.8
 _DAMP, _RECOVER = 0.5, 1.5
 _LEAST_SHARE = 0.25  # much below it paths never stall, and tuning creeps on for minutes
@@ -46,16 +47,8 @@ class SignPath(NamedTuple):
 class Near(NamedTuple):
     rows: Buffer
     residuals: Buffer
-    signs: Buffer  # a bit for each row whose residual is negative, WIDTH to an entry
+    signs: Buffer  # a bit for each row whose residual is negative, _WORD to an entry
     absorbed: Buffer  # the signs that the learners' state reflects
-
-
-class Memo(NamedTuple):
-    """The line that won, and its slope, under patterns of signs that this epoch has seen."""
-
-    patterns: Buffer
-    lines: Buffer
-    slopes: Buffer
 
 
 class Workspace(NamedTuple):
@@ -67,7 +60,6 @@ class Workspace(NamedTuple):
     near: Near
     memo: Memo
     scores: Buffer
-    fit: Buffer
     pending: Buffer  # the coefficients that this epoch has added
     reach: Buffer  # for each learner, how far its pending coefficients can have moved any row
 
@@ -100,31 +92,28 @@ def _run_epoch(paths: Buffer, workspaces: Buffer, most: int, chosen: Buffer) -> 
     path, work = paths[0], workspaces[0]
     margin = path.margin[0]
     flipped, count = _survey(path, work, margin)
-    near = _gather(path, work.near, count)
-    for slot in range(len(work.memo.patterns)):
-        work.memo.patterns[slot] = 0
+    near, pattern = _gather(path, work.near, count)
+    forget(work.memo)
 
-    steps, winner, fit = 0, 0, work.fit
-    drift = peak = 0.0
-    previous = np.uint64(0)
+    steps, drift, peak = 0, 0.0, 0.0
     while steps < most and drift <= margin:
-        pattern = _read_signs(near)
-        if pattern != previous:
-            winner, fit = _choose(path, work, near, pattern, flipped)
-            flipped, previous = 0, pattern
+        if not has(work.memo, pattern):
+            _choose(paths, workspaces, near, pattern, flipped)
+            flipped = 0
+        winner, fit, fitted = recall(work.memo, pattern)
         learner = work.learners[winner]
         length = path.nu * _damp(path.damping, winner, fit[0]) if winner < len(path.damping) else path.nu
+        pattern = _move_near_rows(near, length, fitted)
         reach = learner.extent * accumulate(part_of(work.pending, learner), length, fit)
         drift += reach - work.reach[winner]
         work.reach[winner] = reach
         peak = max(peak, drift)
-        add_fit(learner, fit, -length, near.rows, near.residuals[:count])
         if len(chosen):
             chosen[steps] = winner
         steps += 1
 
     # An epoch is cheapest when its near rows cost as much as catching up does.
-    catching_up = _catch_up(path, work) * len(path.residuals) // 2 + _EPOCH_OVERHEAD
+    catching_up = _catch_up(path, work) * len(path.residuals) * 2 + _EPOCH_OVERHEAD
     path.margin[0] = peak * (_WIDEN if steps == most or steps * count < catching_up else _NARROW)
     return steps
 
@@ -171,53 +160,52 @@ def _note(path: SignPath, work: Workspace, flipped: int, row: int, residual: flo
 
 
 @inline
-def _gather(path: SignPath, room: Near, count: int) -> Near:
-    groups = (count + WIDTH - 1) // WIDTH
-    for position in range(groups * WIDTH):
-        room.residuals[position] = path.residuals[room.rows[position]] if position < count else 0.0
-    near = Near(room.rows[:count], room.residuals, room.signs[:groups], room.absorbed)
-    _read_signs(near)
-    for group in range(groups):
-        near.absorbed[group] = near.signs[group]
-    return near
+def _gather(path: SignPath, room: Near, count: int) -> tuple[Near, np.uint64]:
+    """Copy out the first `count` rows that are listed in `room`. Also returns the pattern of their signs."""
+    lanes, words = (count + WIDTH - 1) // WIDTH * WIDTH, (count + _WORD - 1) // _WORD
+    near = Near(room.rows[:count], room.residuals[:lanes], room.signs[:words], room.absorbed)
+    for position in range(lanes):
+        near.residuals[position] = path.residuals[near.rows[position]] if position < count else 0.0
+    pattern = _move_near_rows(near, 0.0, near.residuals)
+    for word in range(words):
+        near.absorbed[word] = near.signs[word]
+    return near, pattern
 
 
 @inline
-def _read_signs(near: Near) -> np.uint64:
-    """Store the signs of the near rows, and return a 64-bit hash of them that is never 0."""
+def _move_near_rows(near: Near, length: float, fitted: Buffer) -> np.uint64:
+    """Take a step, store the new signs, and return their pattern: a 64-bit hash that is never 0."""
     pattern = _GOLDEN
-    for group in range(len(near.signs)):
-        signs = bits(load(near.residuals, group * WIDTH) < 0)
-        near.signs[group] = signs
+    for word in range(len(near.signs)):
+        signs = 0
+        for start in range(word * _WORD, min((word + 1) * _WORD, len(near.residuals)), WIDTH):
+            residuals = load(near.residuals, start) - length * load(fitted, start)
+            store(near.residuals, start, residuals)
+            signs |= bits(residuals < 0) << start % _WORD
+        near.signs[word] = signs
         pattern = (pattern ^ (pattern >> np.uint64(32)) ^ np.uint64(signs)) * _GOLDEN
     return pattern | np.uint64(1)
 
 
-@inline
-def _choose(
-    path: SignPath, work: Workspace, near: Near, pattern: np.uint64, flipped: int
-) -> tuple[int, Buffer]:
-    """The best learner under the present signs, and its coefficients."""
-    memo, slot = work.memo, pattern >> np.uint64(64 - MEMO_BITS)
-    if memo.patterns[slot] == pattern:
-        work.fit[0] = memo.slopes[slot]
-        return memo.lines[slot], work.fit[:1]
-
-    for group in range(len(near.signs)):
-        changed = near.signs[group] ^ near.absorbed[group]
-        near.absorbed[group] = near.signs[group]
+@step
+def _choose(paths: Buffer, workspaces: Buffer, near: Near, pattern: np.uint64, flipped: int) -> None:
+    """Find the best learner under the present signs, and enter its move in the memo."""
+    path, work = paths[0], workspaces[0]
+    for word in range(len(near.signs)):
+        changed = near.signs[word] ^ near.absorbed[word]
+        near.absorbed[word] = near.signs[word]
         while changed:
-            position = group * WIDTH + lowest_bit(changed)
+            position = word * _WORD + lowest_bit(changed)
             flipped = _note(path, work, flipped, near.rows[position], near.residuals[position])
             changed &= changed - 1
     absorb(work.learners, path.smoothers, path.influences, work.flips, flipped, path.gradient)
 
     winner = _best_learner(path, work)
     learner = work.learners[winner]
-    fit = fit_of(learner, path.smoothers[winner], path.gradient.state, work.fit)
-    if learner.kind == LINE:
-        memo.patterns[slot], memo.lines[slot], memo.slopes[slot] = pattern, winner, fit[0]
-    return winner, fit
+    move = reserve(work.memo, pattern, winner, learner.size, len(near.residuals))
+    fit_of(learner, path.smoothers[winner], path.gradient.state, move.fit)
+    clear(move.fitted)
+    add_fit(learner, move.fit, 1.0, near.rows, move.fitted[: len(near.rows)])
 
 
 @inline

@@ -23,7 +23,7 @@ class Curve(NamedTuple):
 
     @property
     def mean(self) -> np.ndarray:
-        return np.nan_to_num(self.losses.mean(axis=0), nan=np.inf, posinf=np.inf)
+        return np.fmin(self.losses.mean(axis=0), np.inf)  # NaN becomes infinite
 
     def beats_constant(self, position: int) -> bool:
         """Whether the gain over the constant is clear, given how it varies between folds.
