@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from qsim.errors import InputError, listing, unknown
 from qsim.report.statistics import Keys, centred_loss, numbers_of
-from qsim.storage import Counts, Entry, Manifest, Results, read
+from qsim.storage import Entry, Manifest, Results, read
 
 MOST_RHAT = 1.1
 
@@ -89,7 +89,8 @@ class Outcomes:
         self.methods = _grid(manifest, manifest.methods, ["method_id", "method", *manifest.method_axes])
         self.scenario_labels = _labels(self.scenarios)
         self.method_labels = _labels(self.methods)
-        self._replications = {"replication": range(1, replications + 1)} if replications else {}
+        self._replications = replications
+        self._within = {"replication": range(1, replications + 1)} if replications else {}
         self._only = _grouped(only)
         self.reference = self._find_reference(reference)
 
@@ -119,9 +120,7 @@ class Outcomes:
 
     @cached_property
     def pending(self) -> int:
-        planned = [cell.planned for cell in self.results.manifest.cells.values()]
-        last = len(self._replications.get("replication", ())) or None
-        return Counts.of(self.results.outcomes(last)[planned]).pending
+        return self.results.counts(self._replications).pending
 
     def is_reference(self, frame: pd.DataFrame) -> np.ndarray:
         return (frame["method_id"] == self.reference).to_numpy()
@@ -136,7 +135,7 @@ class Outcomes:
         known = {*self.scenarios.columns, *self.methods.columns}
         wanted = dict.fromkeys(["cell", "replication", "tau", "response", *columns])
         stored = self.results.table(
-            table, [name for name in wanted if name not in known], {**self._replications, **(where or {})}
+            table, [name for name in wanted if name not in known], {**self._within, **(where or {})}
         )
         frame = stored.to_pandas(strings_to_categorical=True)
         cells = [self.results.manifest.cells[name] for name in frame["cell"].cat.categories]
@@ -153,7 +152,7 @@ class Outcomes:
 
     def batches(self, table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
         """Large columns of the rows that `read` gives, in the same order."""
-        return self.results.batches(table, columns, self._replications)
+        return self.results.batches(table, columns, self._within, refresh=False)
 
     def keep(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Apply `only`: a row must have one of the values given for each key."""

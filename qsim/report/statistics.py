@@ -141,7 +141,12 @@ def squared_deviations(values: np.ndarray, cell: np.ndarray) -> np.ndarray:
     by_cell = pd.Series(values).groupby(cell)
     counts = by_cell.transform("count").to_numpy(np.float64)
     deviations = values - by_cell.transform("mean").to_numpy()
-    return deviations**2 * counts / np.where(counts > 1, counts - 1, np.nan)
+    return deviations**2 * bessel(counts)
+
+
+def bessel(counts: np.ndarray) -> np.ndarray:
+    """The factor from a mean of squared deviations to the sample variance; NaN for a single value."""
+    return counts / np.where(counts > 1, counts - 1, np.nan)
 
 
 def replications_needed(error: pd.Series, replications: pd.Series, target: float) -> pd.Series:

@@ -8,15 +8,17 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from qsim.storage.chunks import gather
 from qsim.storage.columns import TABLES
 from qsim.storage.journal import JOURNALS
 from qsim.storage.manifest import Manifest
 from qsim.storage.presence import exclusively, present
 from qsim.storage.provenance import PROVENANCE, read_provenance
-from qsim.storage.snapshot import Snapshot, gather, table_file
+from qsim.storage.snapshot import Snapshot, table_file
 from qsim.writers.files import replacing, write_json
 
-_ROW_GROUP_BYTES = 8 << 20
+# A row group is copied several times on its way out, and the allocator keeps what it has once needed.
+_ROW_GROUP_BYTES = 2 << 20
 
 
 def compact(folder: Path) -> None:
@@ -29,8 +31,9 @@ def compact_alone(folder: Path) -> None:
     files = sorted((folder / JOURNALS).glob("[!.]*"))
     running = present(folder) | present(folder, "rewrite")
     finished = [file for file in files if file.name.partition(".")[0] not in running]
-    for draft in (draft for table in TABLES for draft in (folder / table).glob(".*.tmp")):
-        draft.unlink()
+    for table in TABLES:
+        for draft in (folder / table).glob(".*.tmp"):  # left by a compaction that was killed
+            draft.unlink()
     snapshot = Snapshot(folder)
     if not snapshot.is_compact:
         with ExitStack() as drafts:  # none takes its place until all are written, and `fits` is the last

@@ -15,7 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from qsim.storage.columns import OUTCOME, ROW_KEYS, merge_types, named_type, scalar_array, type_of
+from qsim.storage.columns import OUTCOME, ROW_KEYS, TABLES, merge_types, scalar_array, type_of
 from qsim.storage.manifest import Manifest
 from qsim.writers.files import WriteError
 
@@ -32,10 +32,7 @@ class JournalWriter:
 
     def __init__(self, folder: Path, run: str, manifest: Manifest) -> None:
         self._stem = folder / JOURNALS / run
-        declared = {
-            table: {name: named_type(kind) for name, kind in columns.items()}
-            for table, columns in manifest.columns.items()
-        }
+        declared = {table: manifest.column_types(table) for table in TABLES}
         nested = {table: _struct_of_lists(declared[table]) for table in NESTED}
         self._row = pa.struct({**ROW_KEYS, **OUTCOME, **declared["fits"], BATCH: pa.int64(), **nested})
         self._truth = pa.schema({"scenario_id": pa.string(), **declared["truth"]})

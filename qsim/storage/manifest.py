@@ -10,11 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from qsim.errors import InputError
 from qsim.records.seed import fingerprint
-from qsim.storage.columns import scalar_array, type_of
+from qsim.storage.columns import named_type, scalar_array, type_of
 from qsim.writers.files import read_json, write_json
 
 FORMAT = 1
@@ -38,6 +40,10 @@ class Cell(NamedTuple):
     method_id: str
     planned: bool = True  # false once the config has dropped it; its rows stay
 
+    @property
+    def entries(self) -> tuple[str, str]:
+        return self.scenario_id, self.method_id
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -59,6 +65,15 @@ class Manifest:
     def cell_ids(self) -> pa.Array:
         return pa.array(list(self.cells), pa.string())
 
+    @property
+    def planned(self) -> np.ndarray:
+        """Which cells the latest config has."""
+        return np.array([cell.planned for cell in self.cells.values()], dtype=bool)
+
+    def positions(self, cells: pa.ChunkedArray) -> np.ndarray:
+        """The place of each of these ids among the cells, or -1 where it has been discarded."""
+        return pc.index_in(cells, self.cell_ids).fill_null(-1).to_numpy()
+
     @cached_property
     def scenario_keys(self) -> pa.Table:
         """The key columns of each scenario."""
@@ -79,6 +94,10 @@ class Manifest:
     def layout(self) -> str:
         """A hash that changes whenever the tables must be rewritten."""
         return fingerprint(sorted(self.cells), self.scenario_axes, self.method_axes, self.columns)
+
+    def column_types(self, table: str) -> dict[str, pa.DataType]:
+        """Those of a table's metrics."""
+        return {name: named_type(kind) for name, kind in self.columns.get(table, {}).items()}
 
     def as_json(self) -> dict[str, Any]:
         parts = {part.name: getattr(self, part.name) for part in fields(self)}

@@ -128,18 +128,24 @@ class Results:
         raise _MovedError(self.folder)
 
     def batches(
-        self, name: str, columns: Sequence[str] | None = None, where: Mapping[str, Any] | None = None
+        self,
+        name: str,
+        columns: Sequence[str] | None = None,
+        where: Mapping[str, Any] | None = None,
+        *,
+        refresh: bool = True,
     ) -> Iterator[pa.Table]:
-        """The rows of `table`, a few megabytes at a time."""
-        if not all(journal.path.exists() for journal in self._snapshot.journals):
-            self._snapshot = _take_snapshot(self.folder)  # the run has ended since
+        """The rows of `table`, a few megabytes at a time.
+
+        If the run has ended since the last read, these are its final rows. Without `refresh` that is an
+        error, for callers that match the rows of two reads by position.
+        """
+        if refresh and not all(journal.path.exists() for journal in self._snapshot.journals):
+            self._snapshot = _take_snapshot(self.folder)
         where = where or {}
         try:
             for rows in self._snapshot.chunks(name, columns and list(dict.fromkeys([*columns, *where]))):
-                for column, wanted in where.items():
-                    values = list(wanted) if isinstance(wanted, list | tuple | set | range) else [wanted]
-                    rows = rows.filter(pc.is_in(rows[column], pa.array(values, rows[column].type)))
-                if len(rows):
+                if len(rows := _matching(rows, where)):
                     yield rows.select(columns) if columns else rows
         except FileNotFoundError:
             raise _MovedError(self.folder) from None
@@ -147,29 +153,36 @@ class Results:
     def outcomes(self, replications: int | None = None) -> np.ndarray:
         """The outcome of each of the manifest's cells (rows) in each replication (columns)."""
         rows = self.table("fits", ["cell", "replication", "status"])
-        found = np.full(
-            (len(self.manifest.cells), replications or self.manifest.replications), PENDING, np.int8
-        )
+        shape = len(self.manifest.cells), replications or self.manifest.replications
+        found = np.full(shape, PENDING, np.int8)
         replication = rows["replication"].to_numpy() - 1
         inside = replication < found.shape[1]
         status = pc.index_in(rows["status"], pa.array(STATUSES)).to_numpy().astype(np.int8)
-        np.maximum.at(found, (self._snapshot.positions(rows)[inside], replication[inside]), status[inside])
+        cell = self.manifest.positions(rows["cell"])
+        # A joint fit has a row for each response, and counts as well as the worst of them.
+        np.maximum.at(found, (cell[inside], replication[inside]), status[inside])
         return found
 
-    def counts(self) -> Counts:
-        return Counts.of(self.outcomes()[[cell.planned for cell in self.manifest.cells.values()]])
+    def counts(self, replications: int | None = None) -> Counts:
+        return Counts.of(self.outcomes(replications)[self.manifest.planned])
 
     def _frame(self, name: str) -> "pd.DataFrame":
         """A table in the config's order, whatever order its fits ended in."""
         rows = self.table(name)
-        return rows.take(
-            np.lexsort((rows["replication"].to_numpy(), self._snapshot.positions(rows)))
-        ).to_pandas()
+        order = np.lexsort((rows["replication"].to_numpy(), self.manifest.positions(rows["cell"])))
+        return rows.take(order).to_pandas()
 
 
 def read(folder: str | Path) -> Results:
     """Open the results that `qsim run` wrote, or is writing, to a folder."""
     return Results(Path(folder).expanduser())
+
+
+def _matching(rows: pa.Table, where: Mapping[str, Any]) -> pa.Table:
+    for column, wanted in where.items():
+        values = list(wanted) if isinstance(wanted, list | tuple | set | range) else [wanted]
+        rows = rows.filter(pc.is_in(rows[column], pa.array(values, rows[column].type)))
+    return rows
 
 
 class _MovedError(QsimError):

@@ -120,6 +120,19 @@ def test_bias_and_variance_of_curves(tmp_path):
     assert (b["variance"], b["model_se_count"], b["se_ratio_count"]) == (2, 0, 0)
 
 
+def test_curves_whose_grid_is_not_stored_yet_leave_the_others_alone(tmp_path):
+    """Only one shard stores a scenario's grids, and it may be the last to run."""
+    estimates = [
+        *series("a", n=500, covariate="x", estimate=[[50.0, 60, 70], [80.0, 90, 99]]),
+        *series("a", n=100, covariate="x", estimate=[[0.0, 0.0], [-2.0, 2.0]]),
+    ]
+    fits = [*series("a", n=100, loss=[1.0] * 2), *series("a", n=500, loss=[1.0] * 2)]
+    truth = [{"covariate": "x", "grid": [0.0, 1.0], "truth": [-1.0, 1.0]}]
+    table = summarise(write_store(tmp_path, fits, estimates=estimates, truth=truth), "variance")
+    assert table["variance"].tolist() == approx([2, np.nan], nan_ok=True)
+    assert table["mse"].tolist() == approx([1, np.nan], nan_ok=True)
+
+
 def test_coefficients_of_each_response(tmp_path):
     slopes = np.array([1.0, 2, 6])
     interval = {"slope_lower": list(slopes - 1.5), "slope_upper": list(slopes + 1.5), "slope_sd": 2.0}

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from qsim.errors import InputError
+from qsim.errors import InputError, QsimError
 from qsim.storage import Entry, Manifest, read, write_tables
 from qsim.storage.compaction import compact
 from qsim.storage.journal import BATCH, JournalWriter, journal_files
@@ -117,6 +117,14 @@ def test_results_outlive_the_journals_they_were_read_from(folder):
     results = read(folder)
     compact(folder)
     assert len(results.effects) == 2
+
+
+def test_rows_that_are_matched_by_position_are_never_read_from_another_snapshot(folder):
+    journal(folder, "1", [fit("sa", 1)])
+    results = read(folder)
+    compact(folder)
+    with pytest.raises(QsimError, match="read it again"):
+        list(results.batches("estimates", ["estimate"], refresh=False))
 
 
 def test_a_batch_shares_its_time_across_records(folder):
