@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from qsim.fitters.plugins.method import PluginMethod
 from qsim.metrics.columns import CURVE_COLUMNS
 from qsim.records.seed import fingerprint
@@ -25,7 +27,13 @@ class Strand(NamedTuple):
     timeout: float | None
 
     @property
+    def rows(self) -> int:
+        """The size of its training data."""
+        return self.scenario.sizes.train
+
+    @property
     def singly(self) -> bool:
+        """Whether its fitter takes one cell per call."""
         method = self.batch.method
         return isinstance(method, PluginMethod) and method.singly
 
@@ -50,26 +58,31 @@ class Design:
         entries = (*self.scenarios.values(), *self.methods.values())
         return fingerprint([(entry.name, entry.definition) for entry in entries])
 
+    @property
+    def fits(self) -> np.ndarray:
+        """The number of fits that each strand plans."""
+        return np.array([len(strand.cells) for strand in self.strands]) * len(self.study.replications)
+
     def manifest(self) -> Manifest:
         study = self.study
         columns = {**study.columns, "truth": CURVE_COLUMNS}
         return Manifest(
-            study.name,
-            max(study.replications),
-            tuple(study.taus),
-            tuple(study.scenario_axes),
-            tuple(study.method_axes),
-            tuple(self.scenarios.values()),
-            tuple(self.methods.values()),
-            self.cells,
-            {
+            name=study.name,
+            replications=max(study.replications),
+            taus=tuple(study.taus),
+            scenario_axes=tuple(study.scenario_axes),
+            method_axes=tuple(study.method_axes),
+            scenarios=tuple(self.scenarios.values()),
+            methods=tuple(self.methods.values()),
+            cells=self.cells,
+            columns={
                 table: {name: type_name(kind) for name, kind in types.items()}
                 for table, types in columns.items()
             },
-            study.reference,
-            study.config,
-            study.text or "",
-            str(study.folder.absolute()),
+            reference=study.reference,
+            config=study.config,
+            config_text=study.text or "",
+            config_folder=str(study.folder.absolute()),
         )
 
     def _strands(self, scenario: Scenario) -> list[Strand]:

@@ -1,32 +1,33 @@
 """Do one task: generate the data, fit, score, and hand each fit's rows over as soon as they exist."""
 
-import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from qsim.errors import QsimError
 from qsim.fitters.contract import Problem
 from qsim.fitters.plugins.command import CommandKilledError
-from qsim.fitters.plugins.loader import MODULE_PREFIX, EditedError
+from qsim.fitters.plugins.loader import EditedError
 from qsim.metrics.scoring import Scorer, Scores
 from qsim.records.fit import Failure, Fit
 from qsim.records.truth import Sample
 from qsim.runner.design import Design, Strand
 from qsim.runner.meter import Meter
-from qsim.runner.rows import Row, blank_rows, fault_rows, new_batch
+from qsim.runner.rows import (
+    Row,
+    blank_rows,
+    explain,
+    fault_rows,
+    new_batch,
+    storable_diagnostics,
+    storable_text,
+)
 from qsim.runner.schedule import Task
-from qsim.storage.columns import OUTCOME, ROW_KEYS, aside
 
 # Told the cell that has just been fitted, and the rows of all cells that are now complete.
 Report = Callable[[int, dict[int, list[Row]]], None]
 
-_TAKEN = {*ROW_KEYS, *OUTCOME, "effects", "estimates", "scenario", "scenario_id", "method", "method_id"}
-_LONGEST_TEXT = 4_000
+_Scored = tuple[Row, Scores | None]  # no scores if the fit failed
 
 
 class Bench:
@@ -61,6 +62,8 @@ class Bench:
 
 @dataclass
 class _Attempt:
+    """One task's fits. The rows of a group of cells are reported together, once its last cell has ended."""
+
     strand: Strand
     problem: Problem
     scorer: Scorer
@@ -68,9 +71,7 @@ class _Attempt:
     report: Report
     _open: set[int] = field(default_factory=set)
     _group_sizes: Counter[Any] = field(default_factory=Counter)
-    _groups: dict[Any, dict[int, list[tuple[Row, Scores | None]]]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )
+    _groups: dict[Any, dict[int, list[_Scored]]] = field(default_factory=lambda: defaultdict(dict))
 
     def run(self, task: Task) -> None:
         self._open.update(task.cells)
@@ -79,15 +80,16 @@ class _Attempt:
             self._try(task.cells)
         for cell in task.cells:  # after an error in a batch, this finds the cells at fault
             if cell in self._open:
-                before = self.meter.seconds["fitting"]
-                error = self._try([cell])
-                if cell in self._open:
-                    status = "crashed" if isinstance(error, CommandKilledError) else "failed"
-                    message = explain(error) if error else "the method gave no result for this setting"
-                    rows = fault_rows(
-                        self.strand, cell, status, message, self.meter.seconds["fitting"] - before
-                    )
-                    self._finish(cell, [(row, None) for row in rows])
+                self._fit_alone(cell)
+
+    def _fit_alone(self, cell: int) -> None:
+        before = self.meter.seconds["fitting"]
+        error = self._try([cell])
+        if cell in self._open:
+            status = "crashed" if isinstance(error, CommandKilledError) else "failed"
+            message = explain(error) if error else "the method gave no result for this setting"
+            rows = fault_rows(self.strand, cell, status, message, self.meter.seconds["fitting"] - before)
+            self._finish(cell, [(row, None) for row in rows])
 
     def _try(self, cells: Sequence[int]) -> Exception | None:
         try:
@@ -100,12 +102,12 @@ class _Attempt:
 
     def _fit(self, cells: Sequence[int]) -> None:
         batch = self.strand.batch
-        cell_of = {
+        cell_of = {  # a joint fit comes back under a new setting, with its response's own tau
             (id(batch.cells[cell].setting.options), response, tau): cell
             for cell in cells
             for response, tau in batch.cells[cell].levels.items()
         }
-        partial: dict[int, dict[str, tuple[Row, Scores | None]]] = defaultdict(dict)
+        partial: dict[int, dict[str, _Scored]] = defaultdict(dict)
         shared = new_batch()
         results = batch.method.fit(self.problem, [batch.cells[cell].setting for cell in cells])
         while True:
@@ -121,18 +123,21 @@ class _Attempt:
             if len(partial[cell]) == len(batch.cells[cell].levels) and cell in self._open:
                 self._finish(cell, list(partial.pop(cell).values()))
 
-    def _score(self, result: Fit | Failure, row: Row) -> tuple[Row, Scores | None]:
+    def _score(self, result: Fit | Failure, row: Row) -> _Scored:
         if isinstance(result, Failure):
-            return row | {"status": "failed", "message": _text(result.message)}, None
+            return row | {"status": "failed", "message": storable_text(result.message)}, None
         try:
             scores = self.scorer.score(result)
-            diagnostics = _diagnostics(result.diagnostics, scores.fit)
+            diagnostics = storable_diagnostics(result.diagnostics, scores.fit)
         except Exception as error:
             return row | {"status": "failed", "message": explain(error)}, None
         tables = {"effects": scores.effects, "estimates": scores.estimates, "diagnostics": diagnostics}
-        return row | tables | {"status": "ok", "notes": _text("\n".join(result.notes)) or None}, scores
+        return row | tables | {
+            "status": "ok",
+            "notes": storable_text("\n".join(result.notes)) or None,
+        }, scores
 
-    def _finish(self, cell: int, scored: list[tuple[Row, Scores | None]]) -> None:
+    def _finish(self, cell: int, scored: list[_Scored]) -> None:
         self._open.remove(cell)
         group = self.strand.batch.cells[cell].group
         self._groups[group][cell] = scored
@@ -143,35 +148,3 @@ class _Attempt:
             for member, pairs in complete.items()
         }
         self.report(cell, rows)
-
-
-def explain(error: BaseException) -> str:
-    """An error in one line or a few, with the place where the user's code raised it."""
-    if isinstance(error, QsimError):
-        return _text(str(error))
-    frames = [
-        f" ({Path(frame.f_code.co_filename).name}, line {line})"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX)
-    ]
-    return _text(f"{type(error).__name__}: {error}") + "".join(frames[-1:])
-
-
-def _diagnostics(values: Mapping[str, Any], metrics: Mapping[str, Any]) -> dict[str, Any]:
-    plain = {}
-    for key, value in values.items():
-        name = _text(str(key)).lstrip(".")
-        plain[aside(name) if name in _TAKEN or name in metrics else name] = _scalar(value)
-    return plain
-
-
-def _scalar(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray) and value.size == 1:
-        value = value.item()
-    if type(value) is int and abs(value) >= 2**63:
-        return float(value)
-    return value if value is None or type(value) in (bool, int, float) else _text(str(value))
-
-
-def _text(text: str) -> str:
-    return text[:_LONGEST_TEXT].encode(errors="replace").decode()

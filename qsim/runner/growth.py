@@ -1,35 +1,21 @@
-"""Fit an edited config to the rows that a folder already has.
+"""Make a folder ready for a study, which may have grown or changed since the folder's last run."""
 
-A stored row stays if its labels still tell it apart: its grid value, method or scenario was merely
-dropped. It is stale if the same labels would now stand for something else.
-"""
-
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from qsim.errors import InputError
 from qsim.records.seed import fingerprint
 from qsim.runner.design import CODE, Design
-from qsim.storage import Entry, Manifest, Results, is_study, read
+from qsim.runner.edits import Edit, describe_edits, find_edits, stored_fits
+from qsim.storage import Entry, Manifest, is_study, read
 from qsim.storage.columns import TABLES
 from qsim.storage.compaction import compact_alone
 from qsim.storage.presence import exclusively, present
 from qsim.study import Study
 
 StalePolicy = Literal["refuse", "discard", "keep"]
-_MOST_LINES = 8
-
-
-class Edit(NamedTuple):
-    """A stored scenario or method that the config now defines otherwise."""
-
-    kind: str
-    stored: Entry
-    changes: dict[str, tuple[Any, Any]]  # before and after, by key
-    fits: int
 
 
 def adopt(study: Study, folder: Path, stale: StalePolicy = "refuse", run: str | None = None) -> None:
@@ -39,11 +25,13 @@ def adopt(study: Study, folder: Path, stale: StalePolicy = "refuse", run: str | 
         if not is_study(folder):
             return True
         stored = Manifest.load(folder)
-        return _content(stored) != _content(
-            _merged(stored, Design(study, stored).manifest(), set(stored.cells))
-        )
+        grown = _merged(stored, Design(study, stored).manifest(), set(stored.cells))
+        return fingerprint(stored.as_json()) != fingerprint(grown.as_json())
 
-    exclusively(folder, lambda: _adopt(study, folder, stale, bool(present(folder).keys() - {run})), is_needed)
+    def act() -> None:
+        _adopt(study, folder, stale, is_shared=bool(present(folder).keys() - {run}))
+
+    exclusively(folder, act, is_needed)
 
 
 def check_folder(folder: Path) -> None:
@@ -58,7 +46,8 @@ def check_folder(folder: Path) -> None:
 def _adopt(study: Study, folder: Path, stale: StalePolicy, is_shared: bool) -> None:
     if not is_study(folder):
         Design(study).manifest().save(folder)
-        return compact_alone(folder)  # empty tables, so that other readers can open the folder at once
+        compact_alone(folder)  # empty tables, so that other readers can open the folder at once
+        return
     results = read(folder)
     stored, fits = results.manifest, stored_fits(results)
     edits = find_edits(stored, Design(study, stored).manifest(), fits)
@@ -71,21 +60,18 @@ def _adopt(study: Study, folder: Path, stale: StalePolicy, is_shared: bool) -> N
     if edits and stale == "discard":
         stored.save(folder)
         compact_alone(folder)
+    # A dropped cell without fits can be forgotten, unless another run may be about to add some.
     kept = set(stored.cells) if is_shared else set(fits)
-    return _merged(stored, Design(study, stored).manifest(), kept).save(folder)
-
-
-def stored_fits(results: Results) -> dict[str, int]:
-    """The number of stored fits in each cell that has any."""
-    fits = results.table("fits", ["cell", "replication"]).group_by(["cell", "replication"]).aggregate([])
-    return {row["values"]: row["counts"] for row in fits["cell"].value_counts().to_pylist()}
+    _merged(stored, Design(study, stored).manifest(), kept).save(folder)
 
 
 def _settle(edits: list[Edit], stored: Manifest, folder: Path, stale: StalePolicy) -> Manifest:
+    """The stored manifest once the policy has been applied to the edits, or a refusal."""
     only_code = all(edit.kind == "method" and set(edit.changes) == {CODE} for edit in edits)
     if stale == "discard":
         gone = {edit.stored.id for edit in edits}
-        return _restricted(stored, {name for name, cell in stored.cells.items() if gone.isdisjoint(cell[:2])})
+        kept = {name for name, cell in stored.cells.items() if gone.isdisjoint(cell.entries)}
+        return _restricted(stored, kept)
     if stale == "keep" and only_code:
         code = {edit.stored.id: {CODE: edit.changes[CODE][1]} for edit in edits}
         methods = (
@@ -97,100 +83,12 @@ def _settle(edits: list[Edit], stored: Manifest, folder: Path, stale: StalePolic
         "give what you edited a new name or label, to keep both versions",
         "use another --out",
         "pass --discard-stale to delete these fits and run them again",
-        *["pass --keep-stale if the edit to the code leaves these results as they are"] * only_code,
     ]
+    if only_code:
+        choices.append("pass --keep-stale if the edit to the code leaves these results as they are")
     raise InputError(
         f"{describe_edits(edits, folder)}\nNothing was changed. You can\n  " + "\n  ".join(choices)
     )
-
-
-def describe_edits(edits: list[Edit], folder: Path) -> str:
-    fits: dict[str, int] = defaultdict(int)
-    for edit in edits:
-        changes = "; ".join(_describe(key, *change) for key, change in edit.changes.items())
-        fits[f"{edit.kind} '{edit.stored.name}': {changes}"] += edit.fits
-    lines = [f"  {line} ({count:,} stored)" for line, count in fits.items()]
-    more = [f"  and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
-    return "\n".join([f"the study was edited, so fits in {folder} are stale:", *lines[:_MOST_LINES], *more])
-
-
-def _describe(key: str, before: Any, after: Any) -> str:
-    if key == CODE:
-        return "its code has changed"
-    if key.startswith(("contents.", "metrics.")) and before and after:  # digests, which would say nothing
-        return f"the content of its {key.partition('.')[2]} has changed"
-    key = key.removeprefix("options.")
-    old, new = ("unset" if value is None else repr(value) for value in (before, after))
-    return f"{key} was {old}, is now {new}"
-
-
-def find_edits(stored: Manifest, new: Manifest, fits: Mapping[str, int]) -> list[Edit]:
-    by_entry: dict[str, int] = defaultdict(int)
-    for name, count in fits.items():
-        for entry_id in stored.cells[name][:2]:
-            by_entry[entry_id] += count
-    sides = (
-        ("scenario", stored.scenarios, new.scenarios, _union(stored.scenario_axes, new.scenario_axes)),
-        ("method", stored.methods, new.methods, _union(stored.method_axes, new.method_axes)),
-    )
-    edits = []
-    for kind, old_entries, new_entries, axes in sides:
-        successors = _by_name(new_entries)
-        for name, entries in _by_name([entry for entry in old_entries if by_entry[entry.id]]).items():
-            for entry, changes in _changes(entries, successors.get(name, []), axes):
-                edits.append(Edit(kind, entry, changes, by_entry[entry.id]))
-    return edits
-
-
-def _changes(old: list[Entry], new: list[Entry], axes: Sequence[str]) -> Iterator[tuple[Entry, dict]]:
-    """What has changed for each stored grid point of one scenario or method."""
-
-    def labels(entry: Entry) -> str:
-        return fingerprint([entry.values.get(axis) for axis in axes])
-
-    if not new:
-        return
-    twins = {labels(entry): entry for entry in new}
-    # A dropped grid point has no twin. It is stale if what all the points share has changed.
-    varying = _varying(old) | _varying(new)
-    shared = {
-        key: change
-        for key, change in _differences(old[0], new[0]).items()
-        if key not in varying and set(key.split(".")).isdisjoint(axes)
-    }
-    for entry in old:
-        twin = twins.get(labels(entry))
-        if changes := _differences(entry, twin) if twin else shared:
-            yield entry, changes
-
-
-def _varying(entries: list[Entry]) -> set[str]:
-    return {key for entry in entries[1:] for key in _differences(entries[0], entry)}
-
-
-def _differences(first: Entry, second: Entry) -> dict[str, tuple[Any, Any]]:
-    if first.definition == second.definition:
-        return {}
-    before, after = _flat(first.definition), _flat(second.definition)
-    pairs = {key: (before.get(key), after.get(key)) for key in sorted({*before, *after})}
-    return {key: (old, new) for key, (old, new) in pairs.items() if old != new}
-
-
-def _flat(definition: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in definition.items():
-        if isinstance(value, Mapping) and value:
-            flat |= _flat(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = list(value) if isinstance(value, tuple) else value
-    return flat
-
-
-def _by_name(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    found = defaultdict(list)
-    for entry in entries:
-        found[entry.name].append(entry)
-    return found
 
 
 def _union(first: Sequence[Any], second: Sequence[Any]) -> tuple[Any, ...]:
@@ -199,7 +97,7 @@ def _union(first: Sequence[Any], second: Sequence[Any]) -> tuple[Any, ...]:
 
 def _restricted(manifest: Manifest, names: set[str]) -> Manifest:
     cells = {name: cell for name, cell in manifest.cells.items() if name in names}
-    used = {entry for cell in cells.values() for entry in cell[:2]}
+    used = {entry for cell in cells.values() for entry in cell.entries}
     return replace(
         manifest,
         scenarios=tuple(entry for entry in manifest.scenarios if entry.id in used),
@@ -227,7 +125,3 @@ def _merged(stored: Manifest, new: Manifest, kept: set[str]) -> Manifest:
         methods=entries(new.methods, old.methods),
         cells={**new.cells, **{name: cell._replace(planned=False) for name, cell in old.cells.items()}},
     )
-
-
-def _content(manifest: Manifest) -> str:
-    return fingerprint(manifest.as_json())

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from qsim.records.seed import fingerprint
+from qsim.runner.claims import Sibling, claim
 from qsim.runner.design import Design
 from qsim.runner.growth import StalePolicy, adopt, check_folder
 from qsim.runner.progress import say
-from qsim.runner.schedule import Schedule, Shard, deal
-from qsim.runner.session import Sibling, choose_jobs, claim, execute
+from qsim.runner.schedule import Schedule
+from qsim.runner.session import choose_jobs, execute
+from qsim.runner.shards import Shard, deal
 from qsim.runner.signals import StoppedError
 from qsim.storage import Results, read
 from qsim.storage.compaction import compact
@@ -44,7 +46,7 @@ def run(
     """
     part = None if shard is None else Shard.parse(shard)
     if jobs is not None:
-        choose_jobs(jobs)
+        choose_jobs(jobs)  # refuses a bad number before anything is written
     whole = load_study(config, replications=replications)
     study = whole.select(only)
     folder = results_folder(whole, out)
@@ -58,7 +60,7 @@ def run(
         stopped_by = execute(schedule, folder, name, jobs, progress) if schedule.fits else None
     if not present(folder):  # else the last run to end does it
         compact(folder)
-    if stopped_by == signal.SIGINT:
+    if stopped_by == signal.SIGINT:  # as Python code expects of Ctrl-C
         raise KeyboardInterrupt(StoppedError(stopped_by))
     if stopped_by:
         raise StoppedError(stopped_by)
@@ -72,6 +74,7 @@ def results_folder(study: Study, out: str | Path | None) -> Path:
 
 
 def _picked(study: Study) -> dict[str, list[str]]:
+    """`only`, as other runs can compare it with theirs."""
     picked = defaultdict(list)
     for key, value in study.only or ():
         picked[key].append(str(value))

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -21,7 +22,7 @@ def cpu_seconds() -> float:
 
 def peak_bytes() -> int:
     if sys.platform == "linux":  # getrusage would start from the parent's peak
-        with open("/proc/self/status") as lines:  # noqa: PTH123
+        with Path("/proc/self/status").open() as lines:
             return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
     if sys.platform == "win32":
         import psutil
@@ -47,19 +48,24 @@ class Meter:
         self._since = 0.0
         self._is_listening = False
 
+    def clock(self) -> float:
+        """CPU seconds so far, without loading."""
+        return cpu_seconds() - self.seconds["loading"]
+
     @contextmanager
     def charge(self, stage: str) -> Iterator[Spent]:
-        spent, start = Spent(), cpu_seconds() - self.seconds["loading"]
+        spent, start = Spent(), self.clock()
         try:
             yield spent
         finally:
-            spent.seconds = max(cpu_seconds() - self.seconds["loading"] - start, 0.0)
+            spent.seconds = max(self.clock() - start, 0.0)
             self.seconds[stage] += spent.seconds
 
     def load(self, method: Method) -> None:
         """Import what a method needs, so that its first fit is not charged for that."""
         self._start()
         try:
+            # A plug-in is loaded already, but the frames that it is given need pandas.
             resolve_name(method.fitter if isinstance(method.fitter, str) else "pandas")
             if "numba" in sys.modules and not self._is_listening:
                 self._listen()

@@ -35,12 +35,16 @@ class Pilot(NamedTuple):
 
 
 class _Part(NamedTuple):
+    """Cells of like cost."""
+
     strand: int
-    first: int
+    first: int  # the position of its first cell
     fits: int
 
 
 class _Findings(dict[tuple[int, int], Row]):
+    """The pool's sink: each probe's row, by its strand and first cell."""
+
     def add_fits(self, task: Task, rows: dict[int, list[Row]]) -> None:
         self.update({(task.strand, cell): of_cell[0] for cell, of_cell in rows.items()})
 
@@ -56,20 +60,15 @@ def run_pilot(design: Design) -> Pilot:
     every = [
         _Part(index, part[0], len(part)) for index, strand in enumerate(strands) for part in parts(strand)
     ]
-    by_label = defaultdict(list)
-    for part in sorted(every, key=lambda part: _rows(strands[part.strand])):
-        by_label[strands[part.strand].batch.label].append(part)
-    share = min(MOST_PROBES / len(every), 1)
-    probed = {label: _spread(found, share) for label, found in by_label.items()}
+    probed = _choose(every, strands)
 
     say("timing a short pilot")
     patient = copy.copy(design)
     patient.strands = [strand._replace(timeout=_patience(strand)) for strand in strands]
     chosen = sorted(part for found in probed.values() for part in found)
     findings = _Findings()
-    pool = Pool(
-        patient, (Task(part.strand, 1, (part.first,), True, True) for part in chosen), findings, ProbeBench
-    )
+    tasks = (Task(part.strand, 1, (part.first,), singly=True, with_truth=True) for part in chosen)
+    pool = Pool(patient, tasks, findings, ProbeBench)
     pool.run(min(choose_jobs(None), _MOST_JOBS))
 
     totals = np.zeros((len(strands), 2))
@@ -84,8 +83,13 @@ def run_pilot(design: Design) -> Pilot:
     return Pilot(costs, pool.peak_bytes, list(dict.fromkeys(faults)))
 
 
-def _rows(strand: Strand) -> int:
-    return strand.scenario.axes.get("n") or 1
+def _choose(every: list[_Part], strands: list[Strand]) -> dict[str, list[_Part]]:
+    """The parts to probe, by method label."""
+    by_label = defaultdict(list)
+    for part in sorted(every, key=lambda part: strands[part.strand].rows):
+        by_label[strands[part.strand].batch.label].append(part)
+    share = min(MOST_PROBES / len(every), 1)
+    return {label: _spread(found, share) for label, found in by_label.items()}
 
 
 def _patience(strand: Strand) -> float:
@@ -102,15 +106,15 @@ def _cost(
     part: _Part, probed: list[_Part], findings: _Findings, strands: list[Strand]
 ) -> tuple[float, float]:
     """A part that was not probed costs, per fit and row, as those of its method with the nearest n."""
-    rows = _rows(strands[part.strand])
-    distances = [abs(np.log(_rows(strands[other.strand]) / rows)) for other in probed]
+    rows = strands[part.strand].rows
+    distances = [abs(np.log(strands[other.strand].rows / rows)) for other in probed]
     nearest = [other for other, distance in zip(probed, distances, strict=True) if distance == min(distances)]
     seconds, sizes = [], []
     for other in [part] if part in probed else nearest:
         found, scale = findings[other.strand, other.first], part.fits / other.fits
-        spent = found["seconds"] * (
-            other.fits if found["status"] == "timeout" and strands[other.strand].singly else 1
-        )
-        seconds.append((spent * scale + found.get("generation", 0)) * rows / _rows(strands[other.strand]))
+        spent = found["seconds"]
+        if found["status"] == "timeout" and strands[other.strand].singly:
+            spent *= other.fits  # each of its fits would wait out the limit
+        seconds.append((spent * scale + found.get("generation", 0)) * rows / strands[other.strand].rows)
         sizes.append(found.get("bytes", 0) * scale)
     return fmean(seconds) + _HANDLING_SECONDS * part.fits, fmean(sizes)

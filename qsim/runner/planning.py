@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from qsim.runner.design import Design
-from qsim.runner.growth import describe_edits, find_edits, stored_fits
+from qsim.runner.edits import describe_edits, find_edits, stored_fits
 from qsim.runner.local import Config, results_folder
 from qsim.runner.schedule import Schedule
 from qsim.runner.session import choose_jobs
@@ -15,6 +15,8 @@ from qsim.storage import Results, is_study, read
 from qsim.study import Study, load_study
 from qsim.study.selection import Only
 from qsim.writers.text import aligned, count, duration, file_size
+
+_MOST_FAULTS = 5
 
 
 def describe_plan(
@@ -28,36 +30,40 @@ def describe_plan(
     """Check a config and describe the work that it asks for. Nothing is written."""
     workers = choose_jobs(jobs)
     whole = load_study(config, replications=replications)
-    read_settings(whole, {})
+    read_settings(whole, {})  # so that a fault in the `slurm` section shows now
     study = whole.select(only)
     folder = results_folder(whole, out)
     results = read(folder) if is_study(folder) else None
     design = Design(study, results.manifest if results else None)
     schedule = Schedule.of(design, results)
-    planned = np.array([len(strand.cells) for strand in design.strands]) * len(study.replications)
-    lines = [_headline(study, int(planned.sum()))]
+    planned = int(design.fits.sum())
+    lines = [_headline(study, planned)]
     if results:
-        lines += _stored(whole, results, int(planned.sum()), schedule.fits)
-    if not (pilot and schedule.fits):
-        return "\n".join([*lines, "", *_table(design, planned)])
+        lines += _stored(whole, results, planned, schedule.fits)
+    details = _estimate(schedule, workers) if pilot and schedule.fits else _table(design)
+    return "\n".join([*lines, "", *details])
 
+
+def _estimate(schedule: Schedule, workers: int) -> list[str]:
     from qsim.runner.pilot import run_pilot
 
-    found = run_pilot(design)
-    per_fit = np.array([(cost.seconds / cost.fits, cost.bytes / cost.fits) for cost in found.costs])
-    task_seconds = schedule.sizes * per_fit[:, :1]
+    pilot = run_pilot(schedule.design)
+    seconds_per_fit = np.array([cost.seconds / cost.fits for cost in pilot.costs])
+    disk = schedule.design.fits @ [cost.bytes / cost.fits for cost in pilot.costs]
+    task_seconds = schedule.sizes * seconds_per_fit[:, None]
     seconds, workers = task_seconds.sum(), min(workers, int(schedule.mine.sum()))
-    wall, disk = max(seconds / workers, task_seconds.max()), planned @ per_fit[:, 1]
-    lines += [
-        "",
-        *_table(design, planned, task_seconds.sum(axis=1)),
+    wall = max(seconds / workers, task_seconds.max())
+    lines = [
+        *_table(schedule.design, task_seconds.sum(axis=1)),
         "",
         f"CPU time  about {duration(seconds)}, or {duration(wall)} on {count(workers, 'worker')}",
-        f"Memory    about {file_size(found.peak_bytes)} per worker",
+        f"Memory    about {file_size(pilot.peak_bytes)} per worker",
         f"Disk      about {file_size(disk)}, and up to three times that while it runs",
     ]
-    warning = ["", "Some fits failed in the pilot, so these figures may be off:"] * bool(found.faults)
-    return "\n".join([*lines, *warning, *(f"  {fault}" for fault in found.faults[:5])])
+    if pilot.faults:
+        lines += ["", "Some fits failed in the pilot, so these figures may be off:"]
+        lines += [f"  {fault}" for fault in pilot.faults[:_MOST_FAULTS]]
+    return lines
 
 
 def _headline(study: Study, fits: int) -> str:
@@ -73,8 +79,8 @@ def _stored(whole: Study, results: Results, planned: int, pending: int) -> list[
     return [*lines, f"Note that {describe_edits(edits, results.folder)}"] if edits else lines
 
 
-def _table(design: Design, planned: np.ndarray, seconds: np.ndarray | None = None) -> list[str]:
-    members = defaultdict(list)
+def _table(design: Design, seconds: np.ndarray | None = None) -> list[str]:
+    planned, members = design.fits, defaultdict(list)
     for index, strand in enumerate(design.strands):
         members[strand.scenario.name, strand.batch.label].append(index)
     rows: list[tuple[str, ...]] = [("scenario", "method", "fits", "" if seconds is None else "CPU time")]

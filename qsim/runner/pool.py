@@ -4,36 +4,25 @@ Each worker is a process from joblib's loky, with a pipe of its own. An executor
 returns a task's results only at the end, and one dead worker breaks it for all.
 """
 
-import math
 import os
 import pickle
 import signal
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from typing import Any, Protocol
-
-from joblib.externals.loky.backend.process import LokyProcess
 
 from qsim.errors import QsimError
 from qsim.runner.design import Design
 from qsim.runner.fitting import Bench
 from qsim.runner.rows import Row, fault_rows
 from qsim.runner.schedule import Task
-from qsim.runner.signals import handling
-from qsim.runner.worker import Clock, Fatal, Idle, Truth, kill_tree, serve
+from qsim.runner.slot import Slot
+from qsim.runner.worker import Clock, Fatal, Idle, TrueCurves
 
-_ONE_THREAD = dict.fromkeys(
-    [f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")]
-    + ["VECLIB_MAXIMUM_THREADS"],
-    "1",
-)
 _TICK_SECONDS = 0.05
 _SUSPENDED_SECONDS = 2.0  # a longer gap between ticks means that the whole run was paused
-_SET_UP_SECONDS = 600.0  # added to a time limit while data are generated or kernels compiled
 _FROM_OUTSIDE = (-9, -15)  # SIGKILL and SIGTERM
 _MOST_FAILED_STARTS = 5
 _QUICK_SECONDS = 0.02  # tasks this short are sent ahead, or their worker would mostly wait for the next
@@ -41,6 +30,8 @@ _MOST_AHEAD = 16
 
 
 class Sink(Protocol):
+    """Where the workers' results go. `tick` is called many times a second."""
+
     def add_fits(self, task: Task, rows: dict[int, list[Row]]) -> None: ...
 
     def add_truth(self, task: Task, curves: dict[str, list[Any]]) -> None: ...
@@ -48,44 +39,14 @@ class Sink(Protocol):
     def tick(self) -> None: ...
 
 
-class _Slot:
-    """One worker, and how far it has got with its task."""
-
-    def __init__(self, arguments: tuple[Any, ...]) -> None:
-        self.connection, theirs = Pipe()
-        self.process = LokyProcess(target=serve, args=(theirs, *arguments), env=_ONE_THREAD)
-        with handling([signal.SIGINT], signal.SIG_IGN):  # inherited, so Ctrl-C cannot break its imports
-            self.process.start()
-        theirs.close()
-        self.task: Task | None = None
-        self.ahead: deque[Task] = deque()  # sent, but not begun
-        self.unfitted: list[int] = []
-        self.unreported: list[int] = []
-        self.deadline = math.inf
-        self.usage: Idle | None = None
-
-    def messages(self) -> Iterator[Any]:
-        with suppress(EOFError, OSError):
-            while self.connection.poll():
-                yield self.connection.recv()
-
-    def stop(self) -> int:
-        """Kill the worker if it still lives, and give its exit code."""
-        if self.process.is_alive():
-            kill_tree(self.process.pid)
-        self.process.join()
-        self.connection.close()
-        return self.process.exitcode
-
-
 class Pool:
     def __init__(self, design: Design, tasks: Iterator[Task], sink: Sink, bench: type[Bench] = Bench) -> None:
         self._strands = design.strands
         self._arguments = (os.getpid(), pickle.dumps(design.study), design.fingerprint, bench)
         self._tasks = tasks
-        self._urgent: deque[Task] = deque()
+        self._waiting: deque[Task] = deque()  # drawn from `tasks` or handed back, and sent first
         self._sink = sink
-        self._slots: list[_Slot] = []
+        self._slots: list[Slot] = []
         self._failed_starts = 0
         self._is_quick: dict[int, bool] = {}  # by strand, going by its last task
         self.seconds: Counter[str] = Counter()  # CPU time of all workers, by stage
@@ -112,15 +73,15 @@ class Pool:
     def _staff(self, jobs: int) -> bool:
         """Start a worker for each waiting task, up to `jobs`. Say whether any is at work."""
         while len(self._slots) < jobs and self._has_waiting(1 + sum(not slot.usage for slot in self._slots)):
-            self._slots.append(_Slot(self._arguments))
+            self._slots.append(Slot(self._strands, self._arguments))
         return bool(self._slots)
 
     def _has_waiting(self, count: int) -> bool:
-        while len(self._urgent) < count and (task := next(self._tasks, None)):
-            self._urgent.append(task)
-        return len(self._urgent) >= count
+        while len(self._waiting) < count and (task := next(self._tasks, None)):
+            self._waiting.append(task)
+        return len(self._waiting) >= count
 
-    def _attend(self, slot: _Slot, has_mail: bool) -> None:
+    def _attend(self, slot: Slot, has_mail: bool) -> None:
         is_alive = slot.process.is_alive()  # asked first, so that its last messages are not missed
         for message in slot.messages() if has_mail or not is_alive else ():
             self._receive(slot, message)
@@ -129,69 +90,49 @@ class Pool:
         elif time.monotonic() > slot.deadline and slot.task:
             self._dismiss(slot)
             limit = self._strands[slot.task.strand].timeout or 0.0
-            self._recover(
-                slot, slot.task, "timeout", f"no result within the time limit of {limit:g} s", limit
-            )
+            message = f"no result within the time limit of {limit:g} s"
+            self._recover(slot, slot.task, "timeout", message, limit)
         elif slot.usage:
             self._supply(slot)
 
-    def _receive(self, slot: _Slot, message: Any) -> None:
+    def _receive(self, slot: Slot, message: Any) -> None:
         if isinstance(message, Fatal):
             raise QsimError(message.message)
         if isinstance(message, Idle):
             if slot.task:
                 self._is_quick[slot.task.strand] = message.task_seconds < _QUICK_SECONDS
             slot.usage, self._failed_starts = message, 0
-            self._begin(slot, slot.ahead.popleft() if slot.ahead else None)
+            slot.begin_next()
         elif isinstance(message, Clock):
-            self._wind(slot, message.is_running)
-        elif isinstance(message, Truth) and slot.task:
+            slot.set_deadline(message.is_running)
+        elif isinstance(message, TrueCurves) and slot.task:
             self._sink.add_truth(slot.task, message.curves)
             slot.task = slot.task._replace(with_truth=False)
         elif slot.task:
-            slot.unfitted.remove(message.cell)
-            slot.unreported = [cell for cell in slot.unreported if cell not in message.rows]
             self._sink.add_fits(slot.task, message.rows)
-            self._wind(slot, True)
+            slot.note(message)
 
-    def _supply(self, slot: _Slot) -> None:
-        while self._has_waiting(1) and self._has_room(slot, self._urgent[0]):
-            task = self._urgent.popleft()
-            if slot.task:
-                slot.ahead.append(task)
-            else:
-                self._begin(slot, task)
-            with suppress(OSError):  # if it has just died, the next tick finds out
-                slot.connection.send(task)
+    def _supply(self, slot: Slot) -> None:
+        while self._has_waiting(1) and self._has_room(slot, self._waiting[0]):
+            slot.send(self._waiting.popleft())
         if not slot.task:
             self._dismiss(slot)
 
-    def _has_room(self, slot: _Slot, task: Task) -> bool:
+    def _has_room(self, slot: Slot, task: Task) -> bool:
         if not slot.task:
             return True
         are_quick = all(self._is_quick.get(each.strand) for each in (slot.task, task))
         return are_quick and len(slot.ahead) < _MOST_AHEAD
 
-    def _begin(self, slot: _Slot, task: Task | None) -> None:
-        cells = task.cells if task else ()
-        slot.task, slot.unfitted, slot.unreported, slot.deadline = task, list(cells), list(cells), math.inf
-        self._wind(slot, False)
-
-    def _wind(self, slot: _Slot, is_running: bool) -> None:
-        """Set the deadline for the next result. A batch may take as long as all its open fits together."""
-        if slot.task and (limit := self._strands[slot.task.strand].timeout):
-            fits = 1 if slot.task.singly else max(len(slot.unfitted), 1)
-            slot.deadline = time.monotonic() + limit * fits + (0.0 if is_running else _SET_UP_SECONDS)
-
-    def _dismiss(self, slot: _Slot) -> int:
+    def _dismiss(self, slot: Slot) -> int:
         self._slots.remove(slot)
-        self._urgent.extendleft(reversed(slot.ahead))
+        self._waiting.extendleft(reversed(slot.ahead))
         if slot.usage:
             self.seconds.update(slot.usage.seconds)
             self.peak_bytes = max(self.peak_bytes, slot.usage.peak_bytes)
         return slot.stop()
 
-    def _recover_from_crash(self, slot: _Slot) -> None:
+    def _recover_from_crash(self, slot: Slot) -> None:
         code, task = self._dismiss(slot), slot.task
         if task is None:
             self._failed_starts += 1
@@ -203,7 +144,7 @@ class Pool:
         else:
             self._recover(slot, task, "crashed", f"the worker {_fate(code)}", 0.0)
 
-    def _recover(self, slot: _Slot, task: Task, status: str, message: str, seconds: float) -> None:
+    def _recover(self, slot: Slot, task: Task, status: str, message: str, seconds: float) -> None:
         """Blame the fit that was running, or else run the batch's fits singly to find it."""
         rest = slot.unreported
         if slot.unfitted and (task.singly or len(task.cells) == 1):
@@ -215,7 +156,7 @@ class Pool:
 
     def _requeue(self, task: Task) -> None:
         if task.cells:
-            self._urgent.appendleft(task)
+            self._waiting.appendleft(task)
 
 
 def _fate(code: int) -> str:

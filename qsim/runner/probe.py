@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from qsim.metrics.scoring import Scores
 from qsim.records.fit import Failure
 from qsim.runner.design import Design, Strand
-from qsim.runner.fitting import Bench, Report, explain
-from qsim.runner.meter import cpu_seconds
+from qsim.runner.fitting import Bench, Report
+from qsim.runner.rows import Row, explain
 from qsim.runner.schedule import Task
 
 MOST_PROBES = 48
@@ -78,6 +79,15 @@ class Timing:
         return seconds + pace * (1 - share)
 
 
+class _Trial(NamedTuple):
+    """What a part would cost in one replication."""
+
+    seconds: float  # to fit and score
+    generation: float  # seconds to make the data
+    bytes: float
+    message: str | None  # if a fit failed
+
+
 class ProbeBench(Bench):
     """Its task names the first cell of a part. It reports one row: the part's cost per replication."""
 
@@ -90,43 +100,40 @@ class ProbeBench(Bench):
             row = {"status": "failed", "message": explain(error), "seconds": 0.0}
         report(first, {first: [row]})
 
-    def _probe(
-        self, strand: Strand, cells: list[int], turn: int, begin: Callable[[], None]
-    ) -> dict[str, Any]:
-        budget, start = _probe_seconds(self.design), self._clock()
+    def _probe(self, strand: Strand, cells: list[int], turn: int, begin: Callable[[], None]) -> Row:
+        budget, start = _probe_seconds(self.design), self.meter.clock()
         self.sample(strand, _MOST_REPLICATIONS + 1)  # the scenario's first data set pays for its set-up
-        trials: list[dict[str, Any]] = []
+        trials: list[_Trial] = []
         tenth = len(self.design.study.replications) / 10  # a pilot must stay short beside a small study too
-        while len(trials) < _MOST_REPLICATIONS:
-            if trials and self._clock() - start > (budget / 2 if len(trials) < tenth else _MOMENT_SECONDS):
+        for done in range(_MOST_REPLICATIONS):
+            if done and self.meter.clock() - start > (budget / 2 if done < tenth else _MOMENT_SECONDS):
                 break
-            trials.append(
-                self._trial(strand, _scattered(cells, turn + len(trials)), len(trials) + 1, budget, begin)
-            )
+            trials.append(self._trial(strand, _scattered(cells, turn + done), done + 1, budget, begin))
         warm = trials[1:] if len(trials) > 2 else trials
-        means = {key: fmean(trial[key] for trial in warm) for key in ("seconds", "generation", "bytes")}
-        message = next((trial["message"] for trial in trials if trial["message"]), None)
-        return {**means, "status": "failed" if message else "ok", "message": message}
+        message = next((trial.message for trial in trials if trial.message), None)
+        return {
+            "seconds": fmean(trial.seconds for trial in warm),
+            "generation": fmean(trial.generation for trial in warm),
+            "bytes": fmean(trial.bytes for trial in warm),
+            "status": "failed" if message else "ok",
+            "message": message,
+        }
 
     def _trial(
         self, strand: Strand, cells: Sequence[int], replication: int, budget: float, begin: Callable[[], None]
-    ) -> dict[str, Any]:
-        start = self._clock()
+    ) -> _Trial:
+        batch, clock = strand.batch, self.meter.clock
+        start = clock()
         sample = self.sample(strand, replication)
-        generation, start = self._clock() - start, self._clock()
+        generation, start = clock() - start, clock()
         scoring: list[float] = []
         sizes, message = [], None
-        fits = sum(len(strand.batch.cells[cell].levels) for cell in cells)
-        timing = Timing(fits, budget, lambda: self._clock() - start - sum(scoring))
-        problem, scorer = (
-            replace(strand.batch.problem(sample), progress=timing.on_progress),
-            strand.batch.scorer(sample),
-        )
+        fits = sum(len(batch.cells[cell].levels) for cell in cells)
+        timing = Timing(fits, budget, lambda: clock() - start - sum(scoring))
+        problem, scorer = replace(batch.problem(sample), progress=timing.on_progress), batch.scorer(sample)
         begin()
-        try:
-            for result in strand.batch.method.fit(
-                problem, [strand.batch.cells[cell].setting for cell in cells]
-            ):
+        with suppress(EnoughError):
+            for result in batch.method.fit(problem, [batch.cells[cell].setting for cell in cells]):
                 is_enough = timing.on_result(timing.clock())
                 with self.meter.charge("scoring") as spent:
                     if isinstance(result, Failure):
@@ -137,19 +144,11 @@ class ProbeBench(Bench):
                 begin()
                 if is_enough:
                     break
-        except EnoughError:
-            pass
         # The first score also builds the test rows' design, which the others reuse.
-        seconds = timing.total() + sum(scoring) + fmean(scoring[1:] or scoring or [0]) * (fits - len(scoring))
-        return {
-            "seconds": seconds,
-            "generation": generation,
-            "bytes": fmean(sizes or [0]) * fits,
-            "message": message,
-        }
-
-    def _clock(self) -> float:
-        return cpu_seconds() - self.meter.seconds["loading"]
+        unscored = fmean(scoring[1:] or scoring or [0]) * (fits - len(scoring))
+        return _Trial(
+            timing.total() + sum(scoring) + unscored, generation, fmean(sizes or [0]) * fits, message
+        )
 
 
 def _scattered(cells: list[int], turn: int) -> list[int]:
@@ -159,9 +158,7 @@ def _scattered(cells: list[int], turn: int) -> list[int]:
 
 def _stored_bytes(scores: Scores) -> int:
     """Measurements do not compress, and labels all but vanish."""
-    cells = [
-        *scores.fit.values(),
-        *(value for table in scores[1:3] for column in table.values() for value in column),
-    ]
+    columns = [scores.fit.values(), *scores.effects.values(), *scores.estimates.values()]
+    cells = [value for column in columns for value in column]
     lists = (value for value in cells if isinstance(value, list | np.ndarray))
     return 16 + 8 * sum(isinstance(value, float) for value in cells) + 4 * sum(map(len, lists))

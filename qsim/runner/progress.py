@@ -21,11 +21,14 @@ class _Tally:
         self.started = self.logged = time.monotonic()
 
     def __str__(self) -> str:
+        return self.describe(with_forecast=True)
+
+    def describe(self, with_forecast: bool) -> str:
         elapsed = time.monotonic() - self.started
         parts = [f"{self.done:,} of {count(self.total, 'fit')} in {duration(elapsed)}"]
         if self.faults:
             parts.append(f"{self.faults:,} failed")
-        if 0 < self.done < self.total:
+        if with_forecast and 0 < self.done < self.total:
             parts.append(f"about {duration(elapsed * (self.total / self.done - 1))} left")
         return ", ".join(parts)
 
@@ -61,7 +64,7 @@ def showing_progress(total: int, is_shown: bool) -> Iterator[Callable[[int, int]
             yield tally.advance
     else:
         yield tally.advance_and_log
-    say(str(tally).partition(", about")[0])
+    say(tally.describe(with_forecast=False))
 
 
 @contextmanager

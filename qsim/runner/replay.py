@@ -16,6 +16,8 @@ from qsim.study import Study, load_study
 from qsim.study.selection import Only
 from qsim.writers.text import count
 
+_STANDARD_ERROR = 2  # its descriptor, since sys.stderr may have been replaced by one without
+
 
 def replay(folder: Path, only: Only | None = None, debug: bool = False) -> bool:
     """Run the fit that `only` picks, or the first failed one among several, and say if it went well."""
@@ -27,7 +29,7 @@ def replay(folder: Path, only: Only | None = None, debug: bool = False) -> bool:
     print("Replaying " + ", ".join(f"{key}={value}" for key, value in keys.items()), flush=True)
     if strand.cells[cell] not in manifest.cells:
         print("Its code or data have been edited since the run.", flush=True)
-    faulthandler.enable(2)  # a crash in compiled code then shows where Python was
+    faulthandler.enable(_STANDARD_ERROR)  # a crash in compiled code then shows where Python was
     try:
         with threadpool_limits(1):
             return _fit(strand, cell, replication)
@@ -42,7 +44,7 @@ def replay(folder: Path, only: Only | None = None, debug: bool = False) -> bool:
 
 def _choose(study: Study, results: Results) -> tuple[Strand, int, int]:
     design = Design(study, results.manifest)
-    fits = sum(len(strand.cells) for strand in design.strands) * len(study.replications)
+    fits = int(design.fits.sum())
     if fits == 1:
         return design.strands[0], 0, study.replications[0]
     # Matched by label, since a plug-in's cells change their ids while its fault is being fixed.
@@ -85,5 +87,6 @@ def _fit(strand: Strand, cell: int, replication: int) -> bool:
             name: f"{value:.6g}" if isinstance(value, float) else value for name, value in values.items()
         }
         print("ok", *(f"  {name}: {value}" for name, value in shown.items() if value is not None), sep="\n")
-        print(*result.notes, sep="\n", end="\n" if result.notes else "")
+        for note in result.notes:
+            print(note)
     return is_ok

@@ -1,19 +1,14 @@
-"""The fits that are still to do, cut into tasks and shared among shards."""
+"""The fits that are still to do, cut into tasks."""
 
-import heapq
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from qsim.errors import InputError
 from qsim.runner.design import Design
 from qsim.storage import Results
 from qsim.storage.results import OK, PENDING
-
-MOST_SHARDS = 1_000_000
 
 
 class Task(NamedTuple):
@@ -27,20 +22,6 @@ class Task(NamedTuple):
     was_killed: bool = False  # a signal from outside has already ended one attempt at its first cell
 
 
-class Shard(NamedTuple):
-    number: int  # from 0
-    total: int
-
-    @classmethod
-    def parse(cls, shard: "str | tuple[int, int]") -> "Shard":
-        """Read `I/N`. Shard N is shard 0, so both 1..N and 0..N-1 cover the study."""
-        text = shard if isinstance(shard, str) else "/".join(map(str, shard))
-        found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
-        if not found or not int(found[1]) <= int(found[2]) <= MOST_SHARDS or not int(found[2]):
-            raise InputError(f"--shard takes I/N with I from 1 to N, such as 2/10, not '{text}'")
-        return cls((int(found[1]) - 1) % int(found[2]), int(found[2]))
-
-
 @dataclass(frozen=True, eq=False)
 class Schedule:
     design: Design
@@ -51,9 +32,8 @@ class Schedule:
     def of(cls, design: Design, results: Results | None, retry_failed: bool = False) -> "Schedule":
         columns = np.array(design.study.replications) - 1
         outcomes = results.outcomes(int(columns.max()) + 1) if results else np.empty((0, columns.max() + 1))
-        outcomes = np.vstack(
-            [outcomes[:, columns], np.full(len(columns), PENDING)]
-        )  # a last row for new cells
+        # A last row stands for all cells that the folder does not know yet.
+        outcomes = np.vstack([outcomes[:, columns], np.full(len(columns), PENDING)])
         open_fits = outcomes != OK if retry_failed else outcomes == PENDING
         row = {name: index for index, name in enumerate(results.manifest.cells if results else ())}
         todo = []
@@ -103,33 +83,3 @@ def _whole_groups(wanted: np.ndarray, groups: Sequence[object]) -> np.ndarray:
             members = [each == group for each in groups]
             wanted[members] = wanted[members].any(axis=0)
     return wanted
-
-
-def deal(design: Design, tasks: np.ndarray, shards: int) -> np.ndarray:
-    """Give each of the marked tasks a shard, without knowing their costs; the others get -1.
-
-    They are dealt in turn, method by method and from the largest data down, so every shard gets
-    the same mix. The result depends on the config alone, which lets independent processes agree on it.
-    """
-    labels = [entry.label for entry in design.study.methods]
-    ranks = [
-        (labels.index(strand.batch.label), -(strand.scenario.axes.get("n") or 0)) for strand in design.strands
-    ]
-    order = sorted(range(len(ranks)), key=ranks.__getitem__)
-    owners = np.empty(tasks.shape, dtype=np.int32)
-    owners[order] = (np.cumsum(tasks[order]).reshape(tasks.shape) - 1) % shards
-    return np.where(tasks, owners, -1)
-
-
-def balance(costs: np.ndarray, shards: int) -> np.ndarray:
-    """Give each task with a cost, the longest first, to the shard with the least work; the others get -1."""
-    owners = np.full(costs.size, -1, dtype=np.int32)
-    order = np.argsort(-costs, axis=None, kind="stable")[: np.count_nonzero(costs)]
-    loads = [(0.0, shard) for shard in range(shards)]
-    chosen = []
-    for cost in costs.ravel()[order].tolist():
-        load, shard = loads[0]
-        heapq.heapreplace(loads, (load + cost, shard))
-        chosen.append(shard)
-    owners[order] = chosen
-    return owners.reshape(costs.shape)

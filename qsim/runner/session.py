@@ -1,40 +1,22 @@
-"""One process's turn in a results folder: announce it, run a schedule, and leave things tidy."""
+"""One process's turn in a results folder: run a schedule into a journal, and record that it did."""
 
 import os
-import random
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from qsim.errors import InputError, QsimError, listing
+from qsim.errors import InputError, listing
 from qsim.runner.progress import say, showing_progress
 from qsim.runner.recorder import Recorder
 from qsim.runner.schedule import Schedule
 from qsim.runner.signals import catching_stops
 from qsim.storage.journal import JournalWriter
 from qsim.storage.manifest import Manifest
-from qsim.storage.presence import SILENCE_SECONDS, marked, new_name, present
 from qsim.storage.provenance import describe_run, gathered_runs, now, save_run
 from qsim.writers.files import WriteError
 from qsim.writers.text import count
 
 MOST_JOBS = 4_096
-_ATTEMPTS = 3
-
-
-class Sibling(NamedTuple):
-    """One of several processes that share out the same work. It need not read the others' journals."""
-
-    family: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"-{self.family}_{self.number}"
-
-    def ignores(self, journal: str) -> bool:
-        return f"-{self.family}_" in journal and f"{self}." not in journal
 
 
 def choose_jobs(jobs: int | None) -> int:
@@ -48,38 +30,6 @@ def choose_jobs(jobs: int | None) -> int:
     import joblib
 
     return joblib.cpu_count()
-
-
-@contextmanager
-def claim(folder: Path, sibling: Sibling | None = None, **scope: Any) -> Iterator[str]:
-    """Announce a run and give its name, or refuse if another one is at work on the same fits."""
-    for _ in range(_ATTEMPTS):
-        with marked(folder, name := f"{new_name()}{sibling or ''}", scope=scope):
-            others = (marker for other, marker in present(folder).items() if other != name)
-            rival = next((marker for marker in others if _overlap(scope, marker["scope"])), None)
-            if rival is None:
-                yield name
-                return
-        time.sleep(random.uniform(0, 0.2))  # two that started together have both stepped back
-    assert rival is not None
-    raise QsimError(
-        f"another run is at work in {folder} (process {rival['pid']} on {rival['host']}). Wait for it, "
-        f"or use another --out. A run killed on another host counts as gone after {SILENCE_SECONDS} s"
-    )
-
-
-def _overlap(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
-    if "slurm" in mine or "slurm" in theirs:
-        return ("slurm" in mine) != ("slurm" in theirs)
-    if mine["study"] != theirs["study"]:
-        return True
-    my_only, their_only = mine["only"], theirs["only"]
-    if my_only != their_only:
-        return not any(
-            set(my_only[key]).isdisjoint(their_only[key]) for key in my_only.keys() & their_only.keys()
-        )
-    my_shard, their_shard = mine["shard"], theirs["shard"]
-    return not (my_shard and their_shard and my_shard[1] == their_shard[1] and my_shard[0] != their_shard[0])
 
 
 def execute(schedule: Schedule, folder: Path, run: str, jobs: int | None, is_shown: bool) -> int | None:

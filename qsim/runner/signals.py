@@ -39,10 +39,8 @@ def handling(numbers: Iterable[int], handler: Any) -> Iterator[None]:
 def catching_stops() -> Iterator[list[int]]:
     """Only note the signals as they come, so that the run can end between two records."""
     caught: list[int] = []
-    hang_up = [
-        number for number in named("SIGHUP") if signal.getsignal(number) is not signal.SIG_IGN
-    ]  # nohup
-    with handling(
-        [*named("SIGINT", "SIGTERM", "SIGUSR1"), *hang_up], lambda number, _: caught.append(number)
-    ):
+    stops = named("SIGINT", "SIGTERM", "SIGUSR1")
+    # Under nohup a hang-up is ignored, and must stay so.
+    stops += [number for number in named("SIGHUP") if signal.getsignal(number) is not signal.SIG_IGN]
+    with handling(stops, lambda number, _: caught.append(number)):
         yield caught

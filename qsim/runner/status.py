@@ -21,7 +21,7 @@ _HEADINGS = ("planned", "done", "failed", "timeout", "crashed", "pending")
 def describe_status(folder: Path) -> str:
     results = read(folder)
     outcomes = results.outcomes()
-    planned = np.array([cell.planned for cell in results.manifest.cells.values()], dtype=bool)
+    planned = results.manifest.planned
     total = Counts.of(outcomes[planned])
     headline = f"{total.ok:,} done, {total.unsuccessful:,} failed, {total.pending:,} pending"
     sections = [

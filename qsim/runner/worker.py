@@ -14,9 +14,9 @@ import psutil
 
 from qsim.fitters.plugins.loader import EditedError
 from qsim.runner.design import Design
-from qsim.runner.fitting import Bench, explain
+from qsim.runner.fitting import Bench
 from qsim.runner.meter import Meter, peak_bytes
-from qsim.runner.rows import Row
+from qsim.runner.rows import Row, explain
 from qsim.runner.schedule import Task
 from qsim.runner.signals import named
 
@@ -27,7 +27,7 @@ class Clock(NamedTuple):
     is_running: bool
 
 
-class Truth(NamedTuple):
+class TrueCurves(NamedTuple):
     curves: dict[str, list[Any]]
 
 
@@ -102,7 +102,7 @@ class _Server:
         if task.with_truth:
             # A fault in the scenario shows, with its message, in the fits that follow.
             with self._meter.charge("generation"), suppress(Exception):
-                self._connection.send(Truth(design.study.curves(strand.scenario)))
+                self._connection.send(TrueCurves(design.study.curves(strand.scenario)))
         self._bench.perform(task, lambda cell, rows: self._connection.send(Fitted(cell, rows)), self._begin)
 
     def _begin(self) -> None:

@@ -27,9 +27,15 @@ class Plan:
     @classmethod
     def of(cls, design: Design, retry_failed: bool, owners: np.ndarray) -> "Plan":
         study = design.study
-        source = dict(study.config), str(study.folder.absolute()), list(study.only or ())
         return cls(
-            *source, design.fingerprint, _strand_names(design), list(study.replications), retry_failed, owners
+            config=dict(study.config),
+            config_folder=str(study.folder.absolute()),
+            only=list(study.only),
+            design=design.fingerprint,
+            strands=_strand_names(design),
+            replications=list(study.replications),
+            retry_failed=retry_failed,
+            owners=owners,
         )
 
     def save(self, submission: Path) -> None:

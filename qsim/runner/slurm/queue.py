@@ -39,10 +39,9 @@ def queued(folder: Path) -> list[Job]:
     home = folder.resolve() / SLURM
     if not (home.is_dir() and shutil.which("squeue")):
         return []
+    answer = _ask("squeue", "--me", "--all", "--array", "--noheader", "--format=%F|%K|%T|%r|%Z")
     jobs = []
-    for line in _ask(
-        "squeue", "--me", "--all", "--array", "--noheader", "--format=%F|%K|%T|%r|%Z"
-    ).splitlines():
+    for line in answer.splitlines():
         parts = line.split("|", 4)
         if len(parts) == 5 and Path(parts[4]).parent == home and parts[2] != "COMPLETING":
             job, task, state, reason, submission = parts

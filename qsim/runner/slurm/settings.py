@@ -1,13 +1,17 @@
 """What to ask Slurm for: the config's `slurm:` section, overridden by flags."""
 
+import math
 import re
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, PositiveInt, WithJsonSchema, with_config
 
 from qsim.errors import InputError, unknown
 from qsim.study import Study
+from qsim.syntax.sections import one_or_list
 
 _TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,7})(?::(\d{1,2}))?(?::(\d{1,2}))?", re.ASCII)
 _MEMORY = re.compile(r"\d{1,9}[KMGT]?B?", re.ASCII | re.IGNORECASE)
@@ -18,19 +22,31 @@ _MANAGED = {
     **dict.fromkeys(["--cpus-per-task", "-c"], "use `cpus`"),
     **dict.fromkeys(["--chdir", "-D", "--signal", "--wrap", "--ntasks", "-n"], "qsim sets it"),
 }
+_WORD = WithJsonSchema({"type": ["string", "number"]})
+_LINES = WithJsonSchema(one_or_list({"type": "string"}))
 
 
+@with_config(ConfigDict(extra="forbid", use_attribute_docstrings=True))
 @dataclass(frozen=True)
 class Settings:
-    tasks: int | None = None
-    cpus: int = 1
-    parallel: int | None = None  # the most tasks to run at once
-    time: int | None = None  # seconds
-    partition: str | None = None
-    account: str | None = None
-    memory: str | None = None
-    setup: tuple[str, ...] = ()  # shell lines, run as they are
-    sbatch: tuple[tuple[str, ...], ...] = ()  # further options, each split into words
+    tasks: PositiveInt | None = None
+    """The array's size, at most what `MaxArraySize` allows. By default from `time` and the fits' cost."""
+    cpus: PositiveInt = 1
+    """Workers per task."""
+    parallel: PositiveInt | None = None
+    """The most tasks to run at once."""
+    time: Annotated[int | None, _WORD] = None  # seconds, once read
+    """Each task's limit, in any of sbatch's forms. By default the partition's, or 4 hours without `tasks`."""
+    partition: Annotated[str | None, _WORD] = None
+    """Passed to sbatch."""
+    account: Annotated[str | None, _WORD] = None
+    """Passed to sbatch."""
+    memory: Annotated[str | None, _WORD] = None
+    """Per task, such as `2G`. `qsim plan` estimates it per worker."""
+    setup: Annotated[tuple[str, ...], _LINES] = ()
+    """Shell lines that run first, exactly as written."""
+    sbatch: Annotated[tuple[tuple[str, ...], ...], _LINES] = ()  # each split into words, once read
+    """Further options of sbatch, such as `--qos=long`."""
 
 
 def read_settings(study: Study, flags: Mapping[str, Any]) -> Settings:
@@ -66,7 +82,7 @@ def parse_time(value: Any) -> int:
         units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
         seconds = int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
         if seconds:
-            return -(-seconds // 60) * 60  # Slurm rounds up to whole minutes
+            return math.ceil(seconds / 60) * 60  # Slurm rounds up to whole minutes
     raise InputError(f"'{value}' is not a time limit; write minutes (90), H:M:S (12:00:00) or D-H (2-12)")
 
 

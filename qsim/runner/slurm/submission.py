@@ -1,21 +1,22 @@
 """`qsim slurm`: share the missing fits among array tasks, write the scripts, and send them."""
 
+import itertools
 import math
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import count as count_up
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from qsim.runner.claims import claim
 from qsim.runner.design import Design
 from qsim.runner.growth import StalePolicy, adopt
 from qsim.runner.local import Config, results_folder
-from qsim.runner.schedule import Schedule, balance, deal
-from qsim.runner.session import claim
+from qsim.runner.schedule import Schedule
+from qsim.runner.shards import balance, deal
 from qsim.runner.slurm import queue
 from qsim.runner.slurm.frozen import Plan
 from qsim.runner.slurm.scripts import ARRAY, COLLECT, LOGS, array_script, collect_script
@@ -28,9 +29,7 @@ from qsim.writers.files import write_text
 from qsim.writers.text import count, duration
 
 _DEFAULT_SECONDS = 4 * 3600
-_FILLED = (
-    0.6  # the share of its time limit that a task is sized to use; nodes may be slower than this machine
-)
+_FILLED = 0.6  # the share of its time limit that a task is sized to use; nodes may be slower than this one
 
 
 def prepare(
@@ -49,7 +48,7 @@ def prepare(
     study = whole.select(only)
     settings = read_settings(study, flags)
     folder = results_folder(whole, out)
-    one_line(str(folder.resolve()))
+    one_line(str(folder.resolve()))  # the path goes into #SBATCH lines
     with claim(folder, slurm=True) as name:
         adopt(whole, folder, stale, name)
     results = read(folder)
@@ -58,19 +57,16 @@ def prepare(
     if not missing.fits:
         compact(folder)
         return f"Nothing to submit: {folder} has these fits already."
-    waiting = [f"{count(missing.fits - schedule.fits, 'fit')} already in the queue."] * (
-        schedule.fits < missing.fits
-    )
+    queued = missing.fits - schedule.fits
+    waiting = [f"{count(queued, 'fit')} already in the queue."] if queued else []
     if not schedule.fits:
         return "\n".join([f"Nothing to submit: {waiting[0]}", *queue.describe_queue(folder)])
     owners, settings, notes = _share(schedule, results, settings)
     submission = _write(folder, Plan.of(schedule.design, retry_failed, owners + 1), study.name, settings)
-    headline = (
-        f"{count(schedule.fits, 'fit')} in {count(int(owners.max()) + 1, 'task')}: {submission / ARRAY}"
-    )
-    return "\n".join(
-        [*waiting, headline, *notes, _send(submission, folder) if submit else _advice(submission)]
-    )
+    tasks = int(owners.max()) + 1
+    headline = f"{count(schedule.fits, 'fit')} in {count(tasks, 'task')}: {submission / ARRAY}"
+    ending = _send(submission, folder) if submit else _advice(submission)
+    return "\n".join([*waiting, headline, *notes, ending])
 
 
 def _in_queue(folder: Path, schedule: Schedule) -> np.ndarray:
@@ -97,12 +93,15 @@ def _share(
     costs = np.where(schedule.mine, schedule.sizes * np.maximum(per_fit, 1e-6)[:, None], 0.0)
     wanted = settings.tasks
     if not wanted:
-        settings = replace(settings, time=settings.time or _DEFAULT_SECONDS)
-        wanted = math.ceil(costs.sum() / (settings.cpus * (settings.time or 0) * _FILLED))
+        seconds = settings.time or _DEFAULT_SECONDS
+        settings = replace(settings, time=seconds)
+        wanted = math.ceil(costs.sum() / (settings.cpus * seconds * _FILLED))
     limit = queue.most_tasks()
     tasks = min(wanted, limit, int(schedule.mine.sum()))
-    notes = [f"Slurm's MaxArraySize allows {limit:,} tasks, not {wanted:,}."] * (tasks == limit < wanted)
-    if np.isnan(costs).any():
+    notes = (
+        [f"Slurm's MaxArraySize allows {limit:,} tasks, not {wanted:,}."] if tasks == limit < wanted else []
+    )
+    if np.isnan(costs).any():  # --tasks was given, so no pilot has run
         return deal(design, schedule.mine, tasks), settings, notes
     owners = balance(costs, tasks)
     longest = max(np.bincount(owners[schedule.mine], costs[schedule.mine]).max() / settings.cpus, costs.max())
@@ -124,7 +123,7 @@ def _stored_costs(design: Design, results: Results) -> np.ndarray:
 
 
 def _write(folder: Path, plan: Plan, name: str, settings: Settings) -> Path:
-    for number in count_up(1):
+    for number in itertools.count(1):
         submission = folder.resolve() / queue.SLURM / f"{number:03d}"
         try:
             submission.mkdir(parents=True)
