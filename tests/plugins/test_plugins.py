@@ -1,5 +1,6 @@
 """Users' functions and commands as methods, without a runner."""
 
+import random
 import shlex
 import shutil
 import sys
@@ -11,8 +12,8 @@ import pytest
 
 from qsim.errors import InputError
 from qsim.fitters.contract import Problem
+from qsim.fitters.plugins.answers import PluginError
 from qsim.fitters.plugins.loader import EditedError, load
-from qsim.fitters.plugins.method import PluginError
 from qsim.fitters.registry import find_method, method_names
 from qsim.records.dataset import Covariates, Dataset, RegionMap
 from qsim.records.fit import Setting
@@ -193,3 +194,24 @@ def test_the_qgam_example_finds_the_quantile(terms):
         NEW
     )
     assert (np.abs(estimate - [-3 + 1.28, 3 + 1.28]) < 3 * sd).all() and (sd < 0.4).all()
+
+
+def test_a_function_that_draws_globally_is_repeatable_and_leaves_the_callers_streams_alone(write):
+    folder = write("""
+        import random
+        import numpy as np
+
+        def fit(x, y, tau, seed):
+            draws = {"seed": seed, "numpy": np.random.random(), "python": random.random()}
+            return {"predict": lambda new: np.random.random(len(new)) + random.random(), "diagnostics": draws}
+    """)
+    np.random.seed(5)  # noqa: NPY002
+    random.seed(5)
+    result = fit("mine.py:fit", folder)
+    first, second = (result.model.predict(NEW).estimate.tolist() for _ in range(2))
+    assert first == second
+    seed = result.diagnostics["seed"]
+    assert result.diagnostics["numpy"] == np.random.RandomState(seed).random()
+    assert result.diagnostics["python"] == random.Random(seed).random()
+    assert np.random.random() == np.random.RandomState(5).random()  # noqa: NPY002
+    assert random.random() == random.Random(5).random()

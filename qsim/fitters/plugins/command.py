@@ -12,22 +12,16 @@ from typing import Any
 from pydantic import ConfigDict
 
 from qsim.fitters.contract import OptionError, Options, Problem
+from qsim.fitters.plugins.answers import PluginError, as_estimate, as_selections
 from qsim.fitters.plugins.loader import EditedError
-from qsim.fitters.plugins.method import (
-    PluginError,
-    PluginMethod,
-    as_estimate,
-    as_selections,
-    one_by_one,
-    refitting,
-    targets,
-)
+from qsim.fitters.plugins.method import PluginMethod, one_by_one, refitting, targets
 from qsim.records.dataset import Covariates
 from qsim.records.fit import Fit, Setting
 from qsim.records.seed import fingerprint
 
 COMMAND = "command"
 _OUTPUT_LINES = 12
+_LONGEST_FILE_NAME = 255  # asking for a longer one is an error, and an argument may be a whole program
 _EFFECT_COLUMNS = ["effect", "kind", "column", "column2", "by", "knots"]
 
 
@@ -69,7 +63,7 @@ def _scripts(words: tuple[str, ...], folder: Path) -> list[Path]:
     scripts = [folder / program] if is_path and _is_script(folder / program) else []
     for word in arguments:
         file = folder / word
-        if len(word) < 255 and file.is_file():
+        if len(word) < _LONGEST_FILE_NAME and file.is_file():
             scripts.append(file)
         elif file.suffix.lower() in (".r", ".py", ".jl", ".sh") and not word.startswith("-"):
             raise OptionError(f"method command: there is no file {file}", "run")
@@ -81,6 +75,10 @@ class _Command:
     words: tuple[str, ...]
     folder: Path
     scripts: Mapping[Path, bytes]
+
+    @property
+    def line(self) -> str:
+        return shlex.join(self.words)
 
     def fit(self, problem: Problem, setting: Setting, seed: int) -> Fit:
         def exchange(new: Covariates) -> dict[str, Any]:
@@ -100,9 +98,7 @@ class _Command:
                 frame.to_csv(folder / f"{table}.csv", index=False)
             self._run(folder)
             if not (folder / "predictions.csv").exists():
-                raise PluginError(
-                    f"{shlex.join(self.words)} wrote no predictions.csv into the folder it was given"
-                )
+                raise PluginError(f"{self.line} wrote no predictions.csv into the folder it was given")
             files = (folder / f"{table}.csv" for table in ("predictions", "selection", "diagnostics"))
             return {file.stem: _read_answer(file) for file in files if file.exists()}
 
@@ -117,11 +113,9 @@ class _Command:
             log.seek(0)
             output = log.read().replace(str(exchange), "FOLDER").splitlines()[-_OUTPUT_LINES:]
         if status < 0:
-            raise CommandKilledError(
-                "\n".join([f"{shlex.join(self.words)} died of signal {-status}", *output])
-            )
+            raise CommandKilledError("\n".join([f"{self.line} died of signal {-status}", *output]))
         if status > 0:
-            raise PluginError("\n".join([f"{shlex.join(self.words)} ended with exit code {status}", *output]))
+            raise PluginError("\n".join([f"{self.line} ended with exit code {status}", *output]))
 
 
 def _read_answer(file: Path) -> Any:

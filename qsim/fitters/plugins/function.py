@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import random
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -12,17 +11,10 @@ from pydantic import create_model
 
 from qsim.errors import InputError
 from qsim.fitters.contract import Method, Options, Problem
+from qsim.fitters.plugins.answers import PluginError, as_estimate, as_selections
 from qsim.fitters.plugins.loader import Plugin
-from qsim.fitters.plugins.method import (
-    PluginError,
-    PluginMethod,
-    PluginModel,
-    as_estimate,
-    as_selections,
-    one_by_one,
-    refitting,
-    targets,
-)
+from qsim.fitters.plugins.method import PluginMethod, PluginModel, one_by_one, refitting, targets
+from qsim.numerics.global_streams import seeded_globally
 from qsim.records.dataset import Covariates
 from qsim.records.fit import Fit, Setting
 
@@ -67,7 +59,8 @@ def _options(parameters: list[inspect.Parameter]) -> type[Options]:
 
 def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
     default = parameter.default
-    kind = parameter.annotation if type(default) is parameter.annotation in _CHECKED_TYPES else Any
+    is_checked = parameter.annotation in _CHECKED_TYPES and type(default) is parameter.annotation
+    kind = parameter.annotation if is_checked else Any
     if default is parameter.empty:
         return kind, ...
     # Other defaults cannot be stored. They still apply, since only the options that a config sets are passed.
@@ -84,17 +77,19 @@ def _fit(
         offered = {"seed": seed, "formula": problem.formula, "maps": data.maps}
         arguments = {name: _frame(problem, new) if name == "x_new" else offered[name] for name in requests}
         arguments |= setting.options.model_dump(exclude_unset=True)
-        # Code that draws from the global generators is reproducible too.
-        np.random.seed(seed)  # noqa: NPY002
-        random.seed(seed)
         x, y = _frame(problem, data.covariates), data.response(problem.response).copy()
-        return function(x, y, setting.tau, **arguments)
+        with seeded_globally(seed):
+            return function(x, y, setting.tau, **arguments)
+
+    def call_predict(new: Covariates) -> Any:
+        with seeded_globally(seed + 1):  # not the fit's own draws again
+            return predict(_frame(problem, new))
 
     answer = call(targets(problem))
     part = answer.get if isinstance(answer, Mapping) else lambda name: getattr(answer, name, None)
     predict = part("predict") or answer
     if callable(predict):
-        model = PluginModel(lambda new: as_estimate(predict(_frame(problem, new)), new.rows))
+        model = PluginModel(lambda new: as_estimate(call_predict(new), new.rows))
     elif "x_new" in requests:
         known = as_estimate(answer, targets(problem).rows)
         model = refitting(problem, known, lambda new: as_estimate(call(new), new.rows))
