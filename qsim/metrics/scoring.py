@@ -99,18 +99,17 @@ class Scorer:
                 scores.fit["crossing"] = share
 
     def _local_calibration(self, response: np.ndarray, prediction: np.ndarray, tau: float) -> float | None:
-        counts = (count_below(response, prediction, *binned) for binned in self._thirds)
+        columns = (name for name, grid in self.rubric.grids.items() if grid.kind == "curve")
+        counts = (count_below(response, prediction, *self._thirds(column)) for column in columns)
         return max((float(np.abs(below / rows - tau).max()) for below, rows in counts), default=None)
 
-    @cached_property
-    def _thirds(self) -> list[tuple[np.ndarray, int]]:
-        """For each numeric covariate, the third that each test row lies in, and how many there are."""
+    def _thirds(self, column: str) -> tuple[np.ndarray, int]:
+        """The third of a covariate that each test row lies in, and how many there are after ties."""
         covariates = self.sample.test.covariates
-        columns = [name for name, grid in self.rubric.grids.items() if grid.kind == "curve"]
-        if "thirds" not in covariates.derived:
-            binned = (quantile_bins(covariates[name]) for name in columns)
-            covariates.derived["thirds"] = [(bin_of_row, len(edges) - 1) for edges, bin_of_row in binned]
-        return covariates.derived["thirds"]
+        if ("thirds", column) not in covariates.derived:
+            edges, bin_of_row = quantile_bins(covariates[column])
+            covariates.derived["thirds", column] = bin_of_row, len(edges) - 1
+        return covariates.derived["thirds", column]
 
 
 def _checked(prediction: Estimate, rows: int) -> Estimate:

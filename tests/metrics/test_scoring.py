@@ -126,6 +126,20 @@ def test_local_calibration_sees_what_the_overall_share_hides():
     assert right["local_calibration"] < 0.045
 
 
+def test_local_calibration_does_not_depend_on_the_methods_scored_before():
+    methods = ["linear", {"name": "linear", "label": "wider", "formula": "y ~ x1 + x2"}]
+    scenario = SCENARIO | {"location": "2 * x2"}
+    config = {"formula": "y ~ x1", "scenarios": [scenario], "methods": methods}
+    study = load_study(config | {"metrics": ["local_calibration"]})
+    sample = study.scenarios[0].generate(1)
+    narrow, wide = (
+        batch.scorer(sample).score(fit(Line(0))).fit["local_calibration"]
+        for batch in study.batches(study.scenarios[0])
+    )
+    assert narrow < 0.045
+    assert wide == pytest.approx(stats.norm.cdf(2 * np.linspace(1 / 3, 1, 999)).mean() - 0.5, abs=0.03)
+
+
 def test_bins_are_closed_on_the_right_and_never_empty():
     edges, bins = quantile_bins(np.arange(7.0))
     assert (edges.tolist(), bins.tolist()) == ([0, 2, 4, 6], [0, 0, 0, 1, 1, 2, 2])
