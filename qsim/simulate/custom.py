@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from qsim.errors import InputError, unknown
+from qsim.numerics.global_streams import seeded_globally
 from qsim.records.dataset import Covariates, Dataset, RegionMap, label
 from qsim.records.seed import Seed
 from qsim.records.truth import Grid, Target
 from qsim.simulate.grids import sample_grids
-from qsim.simulate.source import Sizes
+from qsim.simulate.laws import NORMAL_INTERQUARTILE_RANGE
+from qsim.simulate.source import Sizes, generated
 
 _PILOT_ROWS = 2_048
 
@@ -64,13 +66,8 @@ class CustomSource:
         return self._rows(seed.child("train"), sizes.train), self._rows(seed.child("test"), sizes.test)
 
     def _rows(self, seed: Seed, rows: int) -> Dataset:
-        # A generator may well draw from NumPy's global state, which then has to follow the seed too.
-        state = np.random.get_state()  # noqa: NPY002
-        np.random.seed(seed.integer())  # noqa: NPY002
-        try:
+        with seeded_globally(seed.integer()):
             table = self.generator(**self.arguments, n=rows, rng=seed.generator())
-        finally:
-            np.random.set_state(state)  # noqa: NPY002
         if not hasattr(table, "keys"):
             raise self._error(f"must return a data frame or a dict of columns, not a {type(table).__name__}")
         columns = {str(name): self._column(str(name), table[name], rows) for name in table.keys()}  # noqa: SIM118
@@ -78,17 +75,14 @@ class CustomSource:
             if name not in columns or columns[name].dtype.kind == "U":
                 raise self._error(f"must return the response '{name}' as a column of numbers")
         responses = np.column_stack([columns.pop(name) for name in self.responses])
-        return Dataset(Covariates(columns, rows), responses, self.responses, np.arange(rows), self.maps)
+        return generated(columns, responses, self.responses, self.maps)
 
     def _column(self, name: str, given: Any, rows: int) -> np.ndarray:
         values = np.asarray(given)
         if values.shape != (rows,):
             raise self._error(f"returned '{name}' with the shape {values.shape}, for n = {rows}")
-        if (
-            values.dtype.kind not in "biuf"
-            or name in self.maps
-            or getattr(given, "dtype", None) == "category"
-        ):
+        is_category = getattr(given, "dtype", None) == "category"
+        if is_category or name in self.maps or values.dtype.kind not in "biuf":
             return np.array([label(value) for value in values.tolist()])
         if not np.isfinite(values).all():
             raise self._error(f"returned '{name}' with values that are not finite")
@@ -99,15 +93,12 @@ class CustomSource:
 
     @cached_property
     def _pilot(self) -> Dataset:
-        sets = [
-            self._rows(Seed.of("pilot", at), self.rows) for at in range(math.ceil(_PILOT_ROWS / self.rows))
-        ]
+        count = math.ceil(_PILOT_ROWS / self.rows)
+        sets = [self._rows(Seed.of("pilot", number), self.rows) for number in range(count)]
         columns = {
             name: np.concatenate([data.covariates[name] for data in sets]) for name in sets[0].covariates
         }
-        responses = np.vstack([data.responses for data in sets])
-        rows = len(responses)
-        return Dataset(Covariates(columns, rows), responses, self.responses, np.arange(rows), self.maps)
+        return generated(columns, np.vstack([data.responses for data in sets]), self.responses, self.maps)
 
     def typical(self) -> Dataset:
         return self._pilot
@@ -143,4 +134,4 @@ class CustomSource:
     def noise(self, response: str) -> float:
         """That of a normal law with the same quartiles, since the truth gives no variance."""
         lower, upper = (self.quantile(Target(response, tau), self._pilot.covariates) for tau in (0.25, 0.75))
-        return math.sqrt(np.mean((upper - lower) ** 2)) / 1.349
+        return math.sqrt(np.mean((upper - lower) ** 2)) / NORMAL_INTERQUARTILE_RANGE

@@ -12,7 +12,7 @@ from qsim.records.seed import Seed
 from qsim.records.truth import Grid, Target
 from qsim.simulate.population import Population
 from qsim.simulate.responses import Beta, LocationScale, Parts, Response
-from qsim.simulate.source import Sizes
+from qsim.simulate.source import Sizes, generated
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Equations:
 
     @cached_property
     def _grids(self) -> dict[str, tuple[Grid, np.ndarray]]:
+        """Each covariate's grid, and the numbers that stand for it in expressions."""
         population = self.population
         columns = [
             name for name in population.variables if name in population.laws or name in population.derived
@@ -48,13 +49,13 @@ class Equations:
     def _rows(self, generator: np.random.Generator, rows: int) -> Dataset:
         values = self.population.draw(generator, rows)
         parts = {name: response.parts(values) for name, response in self.responses.items()}
-        covariates = self.population.covariates(values, rows)
-        covariates.derived[self] = parts
         with np.errstate(all="ignore"):
             responses = self._responses(parts, generator, rows)
         if not np.isfinite(responses).all():
             raise InputError("the scenario's equations give a response that is not finite in some rows")
-        return Dataset(covariates, responses, tuple(self.responses), np.arange(rows), self.maps)
+        data = generated(self.population.columns(values), responses, self.responses, self.maps)
+        data.covariates.derived[self] = parts  # from which `quantile` gives the truth of these rows
+        return data
 
     def _responses(self, parts: Mapping[str, Parts], generator: np.random.Generator, rows: int) -> np.ndarray:
         drawn = np.empty((rows, len(parts)))
@@ -75,16 +76,12 @@ class Equations:
         rows = max([64, *(len(grid.values) for grid in self.grids.values())])
         shuffle = Seed.of("typical").generator().permutation
         columns = {name: shuffle(np.resize(grid.values, rows)) for name, grid in self.grids.items()}
-        responses = np.zeros((rows, len(self.responses)))
-        return Dataset(
-            Covariates(columns, rows), responses, tuple(self.responses), np.arange(rows), self.maps
-        )
+        return generated(columns, np.zeros((rows, len(self.responses))), self.responses, self.maps)
 
     def quantile(self, target: Target, covariates: Covariates) -> np.ndarray:
         """For rows that `draw` gave."""
-        values = self.responses[target.response].quantile(
-            covariates.derived[self][target.response], target.tau
-        )
+        parts = covariates.derived[self][target.response]
+        values = self.responses[target.response].quantile(parts, target.tau)
         return values if np.ndim(values) else np.full(covariates.rows, values)
 
     def average(self, target: Target, positions: Mapping[str, np.ndarray]) -> np.ndarray | None:

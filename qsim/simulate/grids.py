@@ -17,9 +17,9 @@ def numeric_grid(values: np.ndarray, every_value: bool, weights: np.ndarray | No
     if len(distinct) > GRID_POINTS and not every_value:
         spread = np.unique(np.quantile(values, GRID_LEVELS, method="inverted_cdf", weights=weights))
         # Where one value fills nearly all rows, the quantiles say nothing of the others.
-        distinct = (
-            spread if len(spread) > 2 else np.unique(np.r_[spread, numeric_grid(distinct, False).values])
-        )
+        if len(spread) <= 2:
+            spread = np.union1d(spread, numeric_grid(distinct, every_value=False).values)
+        return Grid("curve", spread)
     return Grid("curve", distinct)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import special
 from qsim.errors import InputError
 
 MOST_LEVELS = 100_000
+NORMAL_INTERQUARTILE_RANGE = 1.349
 
 Transform = Callable[[Any], Any]
 
@@ -37,7 +39,9 @@ class Law:
     @property
     def spread(self) -> float:
         """The sd or, where there is none, that of a normal law with the same quartiles."""
-        return self.sd if math.isfinite(self.sd) else float(self.quantile(0.75) - self.quantile(0.25)) / 1.349
+        if math.isfinite(self.sd):
+            return self.sd
+        return float(self.quantile(0.75) - self.quantile(0.25)) / NORMAL_INTERQUARTILE_RANGE
 
     def moved(self, shift: float, scale: float = 1.0) -> "Law":
         """The law of `shift + scale * X`, for a continuous X."""
@@ -244,11 +248,13 @@ def categorical(weights: Sequence[float], labels: Sequence[str] | None = None) -
         count = _whole("the number of levels", weights[0], 2)
         weights = [1 / count] * count
     count = len(weights)
-    letters = "abcdefghijklmnopqrstuvwxyz"[:count]
-    labels = labels or (
-        list(letters) if count <= 26 else [f"g{at + 1:0{len(str(count))}d}" for at in range(count)]
-    )
-    return _discrete(np.arange(1.0, count + 1), _chances(weights), tuple(labels))
+    return _discrete(np.arange(1.0, count + 1), _chances(weights), tuple(labels or _level_names(count)))
+
+
+def _level_names(count: int) -> Sequence[str]:
+    if count <= len(ascii_lowercase):
+        return ascii_lowercase[:count]
+    return [f"g{number:0{len(str(count))}d}" for number in range(1, count + 1)]
 
 
 FAMILIES: dict[str, Callable[..., Law]] = {

@@ -10,9 +10,8 @@ from qsim.records.seed import Seed
 MOST_REGIONS = 20_000
 _RELAXATIONS = 2
 _REACH = 6  # in cell widths; no cell whose point is further from a side touches it
-_REFLECTIONS = np.array(
-    [[(-1, 1), (0, 0)], [(-1, 1), (2, 0)], [(1, -1), (0, 0)], [(1, -1), (0, 2)]]
-)  # sign, shift
+# The sign and the shift that mirror a point in each side of the unit square.
+_REFLECTIONS = np.array([[(-1, 1), (0, 0)], [(-1, 1), (2, 0)], [(1, -1), (0, 0)], [(1, -1), (0, 2)]])
 _LANDMARKS = 200
 
 
@@ -57,40 +56,15 @@ def coordinates(region_map: RegionMap) -> np.ndarray:
 
 
 def _layout(region_map: RegionMap) -> np.ndarray:
-    """Classical scaling of the steps between regions, from landmarks (pivot MDS)."""
-    from scipy import sparse
-    from scipy.sparse import csgraph
+    from qsim.numerics.scaling import (  # SciPy's graphs are slow to import
+        principal_axes,
+        steps_from_landmarks,
+    )
 
-    size, edges = len(region_map.names), region_map.edges
-    graph = sparse.csr_array((np.ones(len(edges)), tuple(edges.T.astype(np.int32))), (size, size))
-    landmarks = np.linspace(0, size - 1, min(size, _LANDMARKS)).round().astype(np.intp)
-    steps = csgraph.dijkstra(graph, directed=False, indices=landmarks, unweighted=True)
+    size = len(region_map.names)
+    steps = steps_from_landmarks(size, region_map.edges, _LANDMARKS)
     reached = np.isfinite(steps)
     # A small island should not take up an axis, so it lies at a typical distance from the rest.
-    squares = np.where(reached, steps, steps[reached].mean() + 1) ** 2
-    squares -= squares.mean(axis=0)
-    squares -= squares.mean(axis=1, keepdims=True)
-    axes = np.linalg.svd(squares, full_matrices=False).Vh[:2].T
+    axes, _ = principal_axes(np.where(reached, steps, steps[reached].mean() + 1))
     # The sign of an axis is arbitrary, so fix it by the first region that is clearly off centre.
     return axes * np.sign(axes[np.argmax(np.abs(axes) > 0.1 / np.sqrt(size), axis=0), [0, 1]])
-
-
-def graph_text(region_map: RegionMap) -> str:
-    """The map as a BayesX .gra file."""
-    neighbours: list[list[int]] = [[] for _ in region_map.names]
-    for first, second in region_map.edges.tolist():
-        neighbours[first].append(second)
-        neighbours[second].append(first)
-    lines = [str(len(neighbours))]
-    for name, others in zip(region_map.names, neighbours, strict=True):
-        lines += [name, str(len(others)), " ".join(map(str, sorted(others)))]
-    return "\n".join(lines) + "\n"
-
-
-def boundary_text(region_map: RegionMap) -> str:
-    """The outlines as a BayesX .bnd file."""
-    lines = []
-    for name, rings in zip(region_map.names, region_map.outlines or (), strict=True):
-        for ring in rings:
-            lines += [f'"{name}",{len(ring)}', *(f"{across:.9f},{up:.9f}" for across, up in ring.tolist())]
-    return "\n".join(lines) + "\n"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from qsim.records.dataset import Covariates, RegionMap
+from qsim.records.dataset import RegionMap
 from qsim.records.truth import Grid
 from qsim.simulate.functions import Values, additive_terms, evaluate
 from qsim.simulate.grids import GRID_LEVELS, numeric_grid
@@ -37,7 +37,9 @@ class Population:
     maps: dict[str, RegionMap] = field(default_factory=dict)
     correlated: tuple[str, ...] = ()  # tied by a Gaussian copula
     root: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # of its correlation matrix
-    _rules: dict[Any, Quadrature] = field(default_factory=dict)
+    # By law and number of points, since their quantiles are slow to compute.
+    _quadratures: dict[tuple[Law, int], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    _midpoints: dict[tuple[Law, int], np.ndarray] = field(default_factory=dict)
 
     def add(self, name: str, definition: Law | Node) -> None:
         self.variables[name] = Node("name", name)
@@ -75,12 +77,12 @@ class Population:
                 values[name] = evaluate(node, values)
         return values
 
-    def covariates(self, values: Mapping[str, np.ndarray], rows: int) -> Covariates:
+    def columns(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The columns that a fitter sees."""
         columns = {name: values[name] for name in self.variables if name in values}
         for name, labels in self.labels.items():
             columns[name] = labels[values[name].astype(np.intp) - 1]
-        return Covariates(columns, rows)
+        return columns
 
     def grid(self, name: str, every_value: bool) -> tuple[Grid, np.ndarray]:
         """A covariate's grid, and the numbers that stand for it in expressions."""
@@ -105,19 +107,17 @@ class Population:
     def rule(self, names: Collection[str], points: int = POINTS) -> Quadrature:
         """Values of these covariates, with weights whose sums are population means."""
         sources = sorted(self._sources(names))
-        if len(sources) == 1:
-            law = self.laws[sources[0]]
-            if (law, points) not in self._rules:
-                self._rules[law, points] = _quadrature(law, points)
-            values, weights = self._rules[law, points]
-            return self._with_derived({sources[0]: values[""]}), weights
-        return self._with_derived(self._net(sources, points)), np.full(
-            points, 1 / points
-        ) if sources else np.ones(1)
+        if not sources:
+            return {}, np.ones(1)
+        if len(sources) > 1:
+            return self._with_derived(self._net(sources, points)), np.full(points, 1 / points)
+        key = self.laws[sources[0]], points
+        if key not in self._quadratures:
+            self._quadratures[key] = _quadrature(*key)
+        values, weights = self._quadratures[key]
+        return self._with_derived({sources[0]: values}), weights
 
     def _net(self, names: list[str], points: int) -> dict[str, np.ndarray]:
-        if not names:
-            return {}
         levels = dict(zip(names, _sobol(len(names), points), strict=True))
         tied = [name for name in names if name in self.correlated]
         if len(tied) > 1:
@@ -128,10 +128,11 @@ class Population:
         return {name: self._strata(name, points)[(levels[name] * points).astype(np.intp)] for name in names}
 
     def _strata(self, name: str, points: int) -> np.ndarray:
-        key = (self.laws[name], points, "strata")
-        if key not in self._rules:
-            self._rules[key] = {}, self.laws[name].quantile((np.arange(points) + 0.5) / points)
-        return self._rules[key][1]
+        """The midpoints of equally likely intervals of a covariate."""
+        key = self.laws[name], points
+        if key not in self._midpoints:
+            self._midpoints[key] = self.laws[name].quantile((np.arange(points) + 0.5) / points)
+        return self._midpoints[key]
 
     def moments(self, node: Node) -> tuple[float, float]:
         """The mean and sd. Independent parts of a sum are integrated one by one."""
@@ -139,7 +140,7 @@ class Population:
         for terms in self._independent_parts(node):
             values, weights = self.rule(frozenset().union(*(term.names for _, term in terms)))
             with np.errstate(all="ignore"):
-                part = sum(weight * evaluate(term, values) for weight, term in terms) + 0 * weights
+                part = np.zeros_like(weights) + sum(weight * evaluate(term, values) for weight, term in terms)
                 centre = float(weights @ part)
                 mean, variance = mean + centre, variance + float(weights @ (part - centre) ** 2)
         return mean, math.sqrt(variance)
@@ -183,13 +184,13 @@ class Population:
         return total
 
 
-def _quadrature(law: Law, points: int) -> Quadrature:
+def _quadrature(law: Law, points: int) -> tuple[np.ndarray, np.ndarray]:
     """The trapezoid rule in the normal scores, which reaches far into the tails."""
     if law.atoms:
-        return {"": law.atoms[0]}, law.atoms[1]
+        return law.atoms
     scores = np.linspace(-7, 7, points)
     weights = np.exp(-0.5 * scores**2)
-    return {"": law.from_scores(scores)}, weights / weights.sum()
+    return law.from_scores(scores), weights / weights.sum()
 
 
 @functools.lru_cache(maxsize=4)

@@ -11,7 +11,7 @@ from scipy import special
 
 from qsim.simulate.functions import Values, evaluate
 from qsim.simulate.laws import Law
-from qsim.simulate.population import Population
+from qsim.simulate.population import POINTS, Population
 from qsim.syntax.expression import Node, call, number
 
 Parts = tuple[Any, Any]  # each row's location and scale, or its mean and precision
@@ -41,6 +41,7 @@ class LocationScale:
         if not self.step:
             return value
         # Halves go down, as a quantile does. Dividing by 10 gives 0.3, where multiplying by 0.1 does not.
+        # Adding zero turns -0.0 into 0.0.
         return np.ceil(value / self.step - 0.5) / (1 / self.step) + 0.0
 
     def _error_quantiles(self, tau: float) -> tuple[float, float]:
@@ -102,9 +103,8 @@ class Beta:
         if parameter not in links:
             return None
         node, link, inverse = links[parameter]
-        return population.varying_average(
-            node.arguments[0] if node.calls(inverse) else call(link, node), fixed
-        )
+        on_link_scale = node.arguments[0] if node.calls(inverse) else call(link, node)
+        return population.varying_average(on_link_scale, fixed)
 
     def noise(self, population: Population) -> float:
         values, weights = population.rule(self.mean.names | self.precision.names)
@@ -126,11 +126,11 @@ def _average_quantile(
     population: Population,
     tau: float,
     fixed: Mapping[str, np.ndarray],
-    **accuracy: int,
+    points: int = POINTS,
 ) -> np.ndarray:
     if not fixed.keys() <= names:
         return np.zeros(len(next(iter(fixed.values()))))
-    return population.average(functools.partial(_quantile, response, tau), names, fixed, **accuracy)
+    return population.average(functools.partial(_quantile, response, tau), names, fixed, points)
 
 
 def _quantile(response: Response, tau: float, values: Values) -> Any:

@@ -1,9 +1,11 @@
 """What the three kinds of scenario have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
-from qsim.records.dataset import Dataset, RegionMap
+import numpy as np
+
+from qsim.records.dataset import Covariates, Dataset, RegionMap
 from qsim.records.seed import Seed
 from qsim.records.truth import Grid
 
@@ -27,3 +29,14 @@ class Source(Protocol):
 
     def typical(self) -> Dataset:
         """Rows with each covariate's kind and range, on which a formula can be tried."""
+
+
+def generated(
+    columns: Mapping[str, np.ndarray],
+    responses: np.ndarray,
+    names: Iterable[str],
+    maps: Mapping[str, RegionMap],
+) -> Dataset:
+    """Rows that come from no file, and so are each their own source."""
+    rows = len(responses)
+    return Dataset(Covariates(columns, rows), responses, tuple(names), np.arange(rows), maps)

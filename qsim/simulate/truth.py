@@ -73,14 +73,11 @@ class KnownTruth:
 
     def _table(self, target: Target, columns: tuple[str, ...]) -> np.ndarray | None:
         """The main effect of one column or the pure interaction of several: centred along every axis."""
-        if not (
-            self.surface and set(columns) <= self.surface.grids.keys() and 2 ** len(columns) <= _MOST_CELLS
-        ):
+        if not self.surface or set(columns) - self.surface.grids.keys() or 2 ** len(columns) > _MOST_CELLS:
             return None
         mesh = np.meshgrid(*self._positions(columns), indexing="ij")
-        means = self.surface.average(
-            target, {name: axis.ravel() for name, axis in zip(columns, mesh, strict=True)}
-        )
+        positions = {name: axis.ravel() for name, axis in zip(columns, mesh, strict=True)}
+        means = self.surface.average(target, positions)
         if means is None:
             return None
         table = means.reshape(mesh[0].shape)
@@ -110,11 +107,10 @@ class KnownTruth:
     def _linear_part(self, effect: Effect, table: np.ndarray) -> np.ndarray:
         """Project onto a line along each axis on which the effect treats its covariate as a number."""
         assert self.surface
-        for axis, (column, positions) in enumerate(
-            zip(effect.uses, self._positions(effect.uses), strict=True)
-        ):
-            grid = self.surface.grids[column]
-            if grid.kind == "curve" and (axis or effect.kind not in ("re", "mrf")):
+        for axis, positions in enumerate(self._positions(effect.uses)):
+            grid = self.surface.grids[effect.uses[axis]]
+            is_group = axis == 0 and effect.kind in ("re", "mrf")
+            if grid.kind == "curve" and not is_group:
                 line = grid.values[positions] - grid.values[positions].mean()
                 slopes = np.moveaxis(table, axis, -1) @ line / (line @ line or 1)
                 table = np.moveaxis(slopes[..., None] * line, -1, axis)

@@ -8,10 +8,10 @@ import pandas as pd
 from qsim.errors import InputError, listing
 from qsim.records.dataset import Dataset
 from qsim.records.truth import Target, Truth
-from qsim.simulate.maps import boundary_text, graph_text
 from qsim.study.axes import as_text
 from qsim.study.plan import Scenario, Study
 from qsim.writers.files import write_text
+from qsim.writers.maps import boundary_text, graph_text
 from qsim.writers.tables import write_table
 
 

@@ -3,7 +3,8 @@ import shapely
 
 from qsim.readers import read_map
 from qsim.records.dataset import RegionMap
-from qsim.simulate.maps import boundary_text, coordinates, graph_text, voronoi_map
+from qsim.simulate.maps import coordinates, voronoi_map
+from qsim.writers.maps import boundary_text, graph_text
 
 
 def test_generated_cells_tile_the_square_and_touch_their_neighbours():

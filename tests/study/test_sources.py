@@ -5,8 +5,9 @@ import pytest
 
 from qsim.errors import InputError
 from qsim.records.truth import Target
-from qsim.simulate.maps import graph_text, voronoi_map
+from qsim.simulate.maps import voronoi_map
 from qsim.study import load_study
+from qsim.writers.maps import graph_text
 
 PLUGIN = """
 import numpy as np
