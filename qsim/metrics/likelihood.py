@@ -12,11 +12,11 @@ def likelihood_metrics(fit: Fit, sample: Sample) -> dict[str, float | None]:
     model = fit.model
     if not hasattr(model, "log_likelihood"):
         return {}
-    has_null = hasattr(model, "null_log_likelihood")
+    null = getattr(model, "null_log_likelihood", None)
     row: dict[str, float | None] = {}
     for suffix, data in (("", sample.test), ("_train", sample.train)):
         fitted = float(np.mean(model.log_likelihood(data)))
-        own = float(np.mean(model.null_log_likelihood(data))) if has_null else None
+        own = float(np.mean(null(data))) if null else None
         row[f"log_likelihood{suffix}"] = fitted if np.isfinite(fitted) else None
         row[f"r2{suffix}"] = generalised_r2(fitted, own)
         row[f"r2_common{suffix}"] = generalised_r2(fitted, _common_null(sample.train, data, fit.response))

@@ -1,18 +1,17 @@
 """Turn the three stored runs into the paper's tables, figures and verdicts."""
 
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
-from qsim.errors import listing
 from qsim.paper.evidence import Rows
 from qsim.paper.figures import pictures
 from qsim.paper.findings import STUDIES
 from qsim.paper.verdicts import claims_table, evidence_table, findings_table, judge
 from qsim.report.outcomes import Outcomes
 from qsim.report.page import save_picture
+from qsim.report.study.provenance import distinct_values
 from qsim.report.summary import summary_table, summary_text
 from qsim.report.tables import Table
 from qsim.writers.files import write_text
@@ -64,10 +63,6 @@ def _runs_table(studies: Mapping[str, Outcomes]) -> Table:
 
 
 def _provenance_table(studies: Mapping[str, Outcomes]) -> Table:
-    def distinct(outcomes: Outcomes, key: str) -> str:
-        values = (run[key] for run in outcomes.results.provenance if run.get(key))
-        return listing(dict.fromkeys(shlex.join(value) if key == "command" else value for value in values))
-
     keys = ["command", "qsim", "commit", "processor"]
-    rows = [(name, *(distinct(outcomes, key) for key in keys)) for name, outcomes in studies.items()]
+    rows = [(name, *(distinct_values(outcomes, key) for key in keys)) for name, outcomes in studies.items()]
     return Table(["study", *keys], rows, "Provenance of the fits")

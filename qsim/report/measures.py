@@ -1,6 +1,5 @@
 """The tables of a summary, as numbers."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,10 +9,13 @@ import pandas as pd
 from qsim.errors import InputError, unknown
 from qsim.metrics.columns import FIT_COLUMNS
 from qsim.report.curves import curve_errors
+from qsim.report.labels import natural_order
 from qsim.report.outcomes import Outcomes
-from qsim.report.statistics import Groups, group_numbers, numbers_of, paired, squared_deviations
+from qsim.report.statistics import Groups, first_rows, group_numbers, numbers_of, paired, squared_deviations
 
 Names = Sequence[str] | None
+
+_SQUARES = ["mse", "variance", "model_variance"]
 
 
 class Measures(NamedTuple):
@@ -25,11 +27,11 @@ class Measures(NamedTuple):
     @classmethod
     def of(cls, labels: pd.DataFrame, parts: Sequence[pd.DataFrame], wanted: Names = None) -> "Measures":
         by_name = {part.columns[0]: part for part in parts}
-        metrics = chosen("metric", wanted, list(by_name))
+        metrics = _chosen("metric", wanted, list(by_name))
         return cls(pd.concat([labels, *(by_name[name] for name in metrics)], axis=1), metrics)
 
 
-def chosen(kind: str, wanted: Names, valid: Sequence[str]) -> list[str]:
+def _chosen(kind: str, wanted: Names, valid: Sequence[str]) -> list[str]:
     """The user's names, checked; all valid ones if none are given."""
     for name in wanted or ():
         if name not in valid:
@@ -37,27 +39,12 @@ def chosen(kind: str, wanted: Names, valid: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(valid if wanted is None else wanted))
 
 
-def natural_order(column: pd.Series) -> pd.Series:
-    """Sort names as people do: x2 before x10, and `lin(x2)` beside `sm(x2)`."""
-
-    def key(name: str) -> tuple:
-        inside = name.partition("(")[2] or name
-        parts = re.split(r"(\d+)", inside)
-        return (
-            name.startswith(("mrf(", "re(")),
-            [int(part) if part.isdecimal() else part for part in parts],
-            name,
-        )
-
-    return column.cat.reorder_categories(sorted(column.cat.categories, key=key))
-
-
 def _groups(outcomes: Outcomes, frame: pd.DataFrame, by: Names, split: Sequence[str] = ()) -> Groups:
     """Group by the keys in `by`, and always by those in `split` that are in use."""
     split = [name for name in split if frame[name].notna().any()]
     frame = frame.assign(**{name: natural_order(frame[name]) for name in split})
     keys = outcomes.keys
-    by = keys.cell if by is None else chosen("key", by, [*keys.cell, *split])
+    by = keys.cell if by is None else _chosen("key", by, [*keys.cell, *split])
     return Groups(frame, keys.split_by(*split), list(dict.fromkeys([*by, *split])))
 
 
@@ -77,7 +64,7 @@ def own_metrics(outcomes: Outcomes) -> list[str]:
 
 
 def _fit_metrics(outcomes: Outcomes, wanted: Names) -> list[str]:
-    return [name for name in chosen("metric", wanted, fit_metrics(outcomes)) if wanted or outcomes.has(name)]
+    return [name for name in _chosen("metric", wanted, fit_metrics(outcomes)) if wanted or outcomes.has(name)]
 
 
 def performance(outcomes: Outcomes, by: Names = None, metrics: Names = None) -> Measures:
@@ -92,28 +79,21 @@ def performance(outcomes: Outcomes, by: Names = None, metrics: Names = None) -> 
 def differences(outcomes: Outcomes, by: Names = None, metrics: Names = None) -> Measures:
     names = [name for name in _fit_metrics(outcomes, metrics) if metrics or name != "centred_loss"]
     fits = outcomes.all_fits
-    groups = _groups(
-        outcomes, outcomes.keep(paired(fits, outcomes.keys, outcomes.is_reference(fits), names)), by
-    )
+    gaps = paired(fits, outcomes.keys, outcomes.is_reference(fits), names)
+    groups = _groups(outcomes, outcomes.keep(gaps), by)
     return Measures.of(groups.labels, [groups.mean(name) for name in names])
 
 
 def effects(outcomes: Outcomes, by: Names = None, metrics: Names = None) -> Measures:
-    names = chosen("metric", metrics, ["selected", "inclusion", "mse", "bias", "coverage"])
+    names = _chosen("metric", metrics, ["selected", "inclusion", "mse", "bias", "coverage"])
     frame = outcomes.keep(outcomes.read("effects", ["parameter", "effect", "informative", *names]))
     groups = _groups(outcomes, frame, by, ["parameter", "effect"])
     labels = groups.labels.assign(informative=groups.mean("informative")["informative"])
     return Measures.of(labels, [groups.mean(name) for name in names])
 
 
-def _spread(
-    groups: Groups, mse: np.ndarray, variance: np.ndarray, modelled: np.ndarray
-) -> list[pd.DataFrame]:
+def _standard_errors(groups: Groups, variance: np.ndarray, modelled: np.ndarray) -> list[pd.DataFrame]:
     return [
-        groups.mean("mse", mse),
-        # Unlike the square of the mean error, this has no upward bias; by chance it can be negative.
-        groups.mean("squared_bias", mse - variance),
-        groups.mean("variance", variance),
         groups.root_mean("empirical_se", variance),
         groups.root_mean("model_se", modelled),
         groups.root_ratio("se_ratio", modelled, variance),
@@ -125,15 +105,23 @@ def variance(outcomes: Outcomes, by: Names = None, metrics: Names = None) -> Mea
     if by and "covariate" in by:
         groups = _groups(outcomes, frame, by, ["parameter", "covariate"])
     else:
-        fit = group_numbers(frame, ["cell", "replication", "response", "parameter"])
-        means = frame[["mse", "variance", "model_variance"]].groupby(fit).transform("mean")
-        groups = _groups(
-            outcomes, frame.assign(**means)[~pd.Series(fit).duplicated().to_numpy()], by, ["parameter"]
-        )
-    parts = _spread(
-        groups, *(numbers_of(groups.frame[name]) for name in ("mse", "variance", "model_variance"))
-    )
+        groups = _groups(outcomes, _over_covariates(frame), by, ["parameter"])
+    mse, observed, modelled = (numbers_of(groups.frame[name]) for name in _SQUARES)
+    parts = [
+        groups.mean("mse", mse),
+        # Unlike the square of the mean error, this has no upward bias; by chance it can be negative.
+        groups.mean("squared_bias", mse - observed),
+        groups.mean("variance", observed),
+        *_standard_errors(groups, observed, modelled),
+    ]
     return Measures.of(groups.labels, parts, metrics)
+
+
+def _over_covariates(errors: pd.DataFrame) -> pd.DataFrame:
+    """One row for each fit and parameter, with the means over its curves."""
+    fit = group_numbers(errors, ["cell", "replication", "response", "parameter"])
+    means = errors[_SQUARES].groupby(fit).mean()
+    return errors.iloc[first_rows(fit)].assign(**{name: means[name].to_numpy() for name in _SQUARES})
 
 
 def coefficients(outcomes: Outcomes, by: Names = None, metrics: Names = None) -> Measures:
@@ -149,7 +137,7 @@ def coefficients(outcomes: Outcomes, by: Names = None, metrics: Names = None) ->
         groups.mean("bias", slope - truth),
         groups.root_mean("rmse", (slope - truth) ** 2),
         groups.mean("coverage", covered),
-        *_spread(groups, (slope - truth) ** 2, squared_deviations(slope, cell), sd**2)[3:],
+        *_standard_errors(groups, squared_deviations(slope, cell), sd**2),
     ]
     return Measures.of(groups.labels.assign(truth=groups.mean("truth", truth)["truth"]), parts, metrics)
 

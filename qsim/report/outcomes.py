@@ -1,6 +1,6 @@
 """A study's stored results, as the frames that summaries and figures start from."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,62 +10,14 @@ import pandas as pd
 import pyarrow as pa
 
 from qsim.errors import InputError, listing, unknown
+from qsim.report.conditions import Conditions, by_key, matching
+from qsim.report.labels import grid_labels, grid_points
 from qsim.report.statistics import Keys, centred_loss, numbers_of
-from qsim.storage import Entry, Manifest, Results, read
+from qsim.storage import Results, read
 
 MOST_RHAT = 1.1
 
 Source = str | Path | Results
-Conditions = Mapping[str, Any] | Iterable[tuple[str, Any]]
-
-_TRUTH_WORDS = {"true": "yes", "false": "no"}
-
-
-def spell(value: Any) -> str:
-    """A key's value, as a config would have it."""
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
-
-
-def _is_same(value: Any, wanted: Any) -> bool:
-    if isinstance(value, str):
-        return value == spell(wanted)
-    text = spell(wanted).lower()
-    try:
-        return float(text) == value
-    except ValueError:
-        return spell(value) == _TRUTH_WORDS.get(text, text)
-
-
-def _assignment(axis: str, value: Any) -> str:
-    return f"{axis}=({value})" if "=" in spell(value) else f"{axis}={spell(value)}"
-
-
-def _labels(grid: pd.DataFrame) -> dict[str, str]:
-    """Name each grid point by the axes that tell it from its namesakes."""
-    identity, kind, *axes = grid.columns
-    labels = {}
-    for name, namesakes in grid.groupby(kind, observed=True):
-        varying = [axis for axis in axes if namesakes[axis].nunique(dropna=False) > 1]
-        for row in namesakes.to_dict("records"):
-            values = [_assignment(axis, row[axis]) for axis in varying if pd.notna(row[axis])]
-            labels[row[identity]] = ", ".join([name, *values])
-    return labels
-
-
-def _grid(manifest: Manifest, entries: Sequence[Entry], columns: Sequence[str]) -> pd.DataFrame:
-    """One row per grid point, led by its id. The columns are categories, which sort in the config's order."""
-    by_id = {row[columns[0]]: row for row in manifest.cell_keys.select(columns).to_pylist()}
-    rows = [by_id[entry.id] for entry in entries if entry.id in by_id]
-    frame = pd.DataFrame(rows, columns=columns, dtype=object)
-    return pd.DataFrame({name: in_order(column) for name, column in frame.items()})
-
-
-def in_order(column: pd.Series) -> pd.Categorical:
-    """Categories that sort as they first occur, so that x2 comes before x10."""
-    codes, values = pd.factorize(column)
-    return pd.Categorical.from_codes(codes, pd.Index(list(values)))
 
 
 class Outcomes:
@@ -83,15 +35,15 @@ class Outcomes:
     ) -> None:
         self.results = results = source if isinstance(source, Results) else read(Path(source))
         manifest = results.manifest
-        self.scenarios = _grid(
+        self.scenarios = grid_points(
             manifest, manifest.scenarios, ["scenario_id", "scenario", *manifest.scenario_axes]
         )
-        self.methods = _grid(manifest, manifest.methods, ["method_id", "method", *manifest.method_axes])
-        self.scenario_labels = _labels(self.scenarios)
-        self.method_labels = _labels(self.methods)
+        self.methods = grid_points(manifest, manifest.methods, ["method_id", "method", *manifest.method_axes])
+        self.scenario_labels = grid_labels(self.scenarios)
+        self.method_labels = grid_labels(self.methods)
         self._replications = replications
         self._within = {"replication": range(1, replications + 1)} if replications else {}
-        self._only = _grouped(only)
+        self._only = by_key(only)
         self.reference = self._find_reference(reference)
 
     @cached_property
@@ -138,16 +90,15 @@ class Outcomes:
             table, [name for name in wanted if name not in known], {**self._within, **(where or {})}
         )
         frame = stored.to_pandas(strings_to_categorical=True)
+        # The keys follow from the cell, which is far quicker than reading them for every row.
         cells = [self.results.manifest.cells[name] for name in frame["cell"].cat.categories]
         for grid in (self.scenarios, self.methods):
             ids = grid.iloc[:, 0]
             places = ids.cat.categories.get_indexer([getattr(cell, ids.name) for cell in cells])
             rows = places[frame["cell"].cat.codes.to_numpy()]
             frame = frame.assign(**{name: column.array.take(rows) for name, column in grid.items()})
-        if frame["response"].notna().any():  # fits end in any order
-            frame["response"] = frame["response"].cat.reorder_categories(
-                sorted(frame["response"].cat.categories)
-            )
+        if len(responses := frame["response"].cat.categories):  # fits end in any order
+            frame["response"] = frame["response"].cat.reorder_categories(sorted(responses))
         return frame
 
     def batches(self, table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -159,18 +110,18 @@ class Outcomes:
         for key, values in self._only.items():
             if key not in (*self.keys.cell, "replication"):
                 raise InputError(f"--only: {unknown('key', key, [*self.keys.cell, 'replication'])}")
-            frame = frame[frame[key].isin(_matching(self.all_fits[key], values))]
+            frame = frame[frame[key].isin(matching(self.all_fits[key], values))]
         return frame
 
     def _find_reference(self, given: str | Conditions | None) -> str:
         wanted = given or self.results.manifest.reference or {}
         methods = self.methods
-        for key, values in _grouped({"method": wanted} if isinstance(wanted, str) else wanted).items():
+        for key, values in by_key({"method": wanted} if isinstance(wanted, str) else wanted).items():
             if key not in methods.columns[1:]:
                 if not given:
                     continue  # a config may spell out an option that is no axis
                 raise InputError(f"--reference: {unknown('key', key, methods.columns[1:])}")
-            methods = methods[methods[key].isin(_matching(methods[key], values, strict=bool(given)))]
+            methods = methods[methods[key].isin(matching(methods[key], values, strict=bool(given)))]
         if given and len(methods) > 1:
             names = "; ".join(self.method_labels[name] for name in methods["method_id"])
             raise InputError(f"--reference fits several methods, so add KEY=VALUE: {names}")
@@ -185,31 +136,11 @@ class Outcomes:
         return list(present["method_id"])
 
 
-def _grouped(conditions: Conditions | None) -> dict[str, list[Any]]:
-    grouped: dict[str, list[Any]] = {}
-    for key, value in conditions.items() if isinstance(conditions, Mapping) else conditions or ():
-        grouped.setdefault(key, []).extend(value if isinstance(value, list | tuple | range) else [value])
-    return grouped
-
-
-def _matching(column: pd.Series, wanted: Sequence[Any], strict: bool = True) -> list[Any]:
-    """The values of a key that the user means, who may have typed them as text."""
-    present = column.dropna().unique().tolist()
-    found = []
-    for one in wanted:
-        matches = [value for value in present if _is_same(value, one)]
-        if strict and not matches:
-            raise InputError(unknown(str(column.name), spell(one), map(spell, present)))
-        found += matches
-    return found
-
-
 def _unconverged(fits: pd.DataFrame) -> np.ndarray:
     """Chains whose halves disagree, and other fits that say that they did not converge.
 
     A sampler's own `converged` asks for the precision of a final analysis, which a study does not need.
     """
-    rhat, converged = map(
-        numbers_of, fits.reindex(columns=["rhat_max", "converged"]).to_dict("series").values()
-    )
+    diagnostics = fits.reindex(columns=["rhat_max", "converged"])
+    rhat, converged = numbers_of(diagnostics["rhat_max"]), numbers_of(diagnostics["converged"])
     return np.where(np.isnan(rhat), converged == 0, rhat > MOST_RHAT)

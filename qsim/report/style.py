@@ -107,3 +107,25 @@ def plain_log_ticks(axis: Axis) -> None:
     axis.set_major_locator(LogLocator(subs=steps) if high > 2.5 * low else MaxNLocator(5))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
+
+
+def unjoined(style: dict[str, Any]) -> dict[str, Any]:
+    """The same style, for points that form no line."""
+    return style | {"linestyle": ""}
+
+
+def dodge(position: int, count: int, gap: float = 0.18) -> float:
+    """How far one of several series stands from their common tick."""
+    return ((position + 0.5) / count - 0.5) * min(0.76, gap * count)
+
+
+def dress_heat_map(axes: Axes, values: np.ndarray, texts: Sequence[Sequence[str]] = ()) -> None:
+    """Take away the frame, and write into the cells, in white on those whose value is dark."""
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+    placing: dict[str, Any] = {"ha": "center", "va": "center_baseline", "in_layout": False}
+    for row, line in enumerate(texts):
+        for column, text in enumerate(line):
+            if text:
+                colour = "white" if abs(values[row, column]) > 0.6 else "black"
+                axes.text(column, row, text, size=6, color=colour, **placing)

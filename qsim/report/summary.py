@@ -7,8 +7,10 @@ from typing import Any
 import pandas as pd
 
 from qsim.errors import InputError, unknown
+from qsim.report.conditions import Conditions
+from qsim.report.labels import spell
 from qsim.report.measures import TABLES, Measures, Names, own_metrics
-from qsim.report.outcomes import MOST_RHAT, Conditions, Outcomes, Source, spell
+from qsim.report.outcomes import MOST_RHAT, Outcomes, Source
 from qsim.report.statistics import replications_needed
 from qsim.report.tables import FORMATS, Numeral, Table, with_error
 
@@ -80,11 +82,12 @@ def measure(
     if target is not None and not 0 < target < math.inf:
         raise InputError(f"the target error must be a positive number, not {target:g}")
     frame, names = TABLES[table](outcomes, by, metrics)
-    for name in names if target else ():
-        replications = f"{name}_replications"
-        frame[replications] = replications_needed(frame[f"{name}_mcse"], frame[replications], target or 0)
-        frame = frame.rename(columns={replications: f"{name}_needed"})
-    return Measures(frame.drop(columns=[f"{name}_replications" for name in names], errors="ignore"), names)
+    if target is None:
+        return Measures(frame.drop(columns=[f"{name}_replications" for name in names]), names)
+    for name in names:
+        column = f"{name}_replications"
+        frame[column] = replications_needed(frame[f"{name}_mcse"], frame[column], target)
+    return Measures(frame.rename(columns={f"{name}_replications": f"{name}_needed" for name in names}), names)
 
 
 def main_metrics(outcomes: Outcomes) -> list[str]:

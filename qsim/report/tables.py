@@ -102,6 +102,13 @@ def cell_text(cell: Any) -> str:
     return _CONTROL.sub(" ", str(cell))
 
 
+def numerals(column: pd.Series, form: str) -> pd.Series:
+    """A column in one format, such as `.2f`."""
+    return pd.Series(
+        [None if pd.isna(value) else Numeral(format(value, form)) for value in column], column.index, object
+    )
+
+
 def with_error(estimate: float, error: float) -> Numeral | None:
     """`0.953 (0.004)`: both rounded at the error's first digit, or its second if the first is 1 or 2."""
     if pd.isna(estimate):

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from qsim.errors import InputError
-from qsim.report.outcomes import Conditions, Outcomes
+from qsim.report.conditions import Conditions
+from qsim.report.outcomes import Outcomes
 from qsim.storage import is_study
 
 

@@ -7,6 +7,8 @@ from qsim.report.outcomes import Outcomes
 from qsim.report.page import Picture
 from qsim.report.study import resampling
 from qsim.report.study.effect_curves import curve_bands
+from qsim.report.study.paired_tests import wilcoxon_tests
+from qsim.report.study.quantile_plots import quantile_pairs
 from qsim.report.tables import Table
 from tests.report.stores import series, write_store
 
@@ -57,7 +59,7 @@ def test_effects_are_counted_by_kind_and_parameter(outcomes):
 
 
 def test_wilcoxon_tests_are_paired_adjusted_and_qualified(outcomes):
-    tests = resampling.wilcoxon_tests(outcomes.fits, "r2_common")
+    tests = wilcoxon_tests(outcomes.fits, "r2_common")
     assert tests["pairs"].tolist() == [5, 6, 5]
     assert tests["median"].tolist() == approx([0.03, 0.035, 0])
     # With every difference positive, the exact two-sided p-value is 2 / 2^pairs.
@@ -84,7 +86,7 @@ def test_the_beta_plot_is_straight_for_beta_data_alone():
     response = stats.beta.ppf((np.arange(500) + 0.5) / 500, 0.8, 6)
     gaps = {
         name: np.abs(fitted - seen).max() / seen.std()
-        for name, (fitted, seen) in resampling.quantile_pairs(response).items()
+        for name, (fitted, seen) in quantile_pairs(response).items()
     }
     assert gaps.pop("beta, raw") < 0.05
     assert len(gaps) == 3
@@ -92,5 +94,5 @@ def test_the_beta_plot_is_straight_for_beta_data_alone():
 
 
 def test_bounds_are_squeezed_and_an_unbounded_response_gets_one_plot():
-    assert np.isfinite(list(resampling.quantile_pairs(np.array([0, 0.2, 0.5, 1])).values())).all()
-    assert list(resampling.quantile_pairs(np.array([0.1, 0.5, 7]))) == ["normal, raw"]
+    assert np.isfinite(list(quantile_pairs(np.array([0, 0.2, 0.5, 1])).values())).all()
+    assert list(quantile_pairs(np.array([0.1, 0.5, 7]))) == ["normal, raw"]

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 
 def write_fit_report(directories: Sequence[Path], out: Path) -> Path:
     """Write `out`/report.html and `out`/figures/ for the fits saved in these folders."""
+    from qsim.report.fit.pictures import response_names
     from qsim.report.fit.sections import report_sections
     from qsim.report.fit.words import heading
     from qsim.report.page import write_page
 
     results = [load(directory) for directory in directories]
     labelled = _labelled(results, [str(directory) for directory in directories])
-    responses = dict.fromkeys(name for result in results for name in result.data.response_names)
+    responses = response_names(labelled)
     lead = heading(results[0]) if len(results) == 1 else f"Side by side: {', '.join(labelled)}."
     return write_page(out, f"Quantile regression of {', '.join(responses)}", lead, report_sections(labelled))
 
@@ -39,7 +40,7 @@ def write_check_report(result: FitResult, checked: "CheckResult", out: Path) -> 
 
 def plot(results: Sequence[FitResult], what: str | None = None) -> "Figure":
     """One figure of the report, by its name; without one, the first."""
-    from qsim.report.fit.sections import named_pictures
+    from qsim.report.fit.pictures import named_pictures
     from qsim.report.style import styled
 
     for result in results:

@@ -1,5 +1,6 @@
 """The figures and sections of the report on a fit's checks."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -23,6 +24,7 @@ MOST_PANELS = 24
 MOST_LEVELS = 9  # figures of calibration by bin
 _CROSSING: dict[str, Any] = {"color": COLOURS[1], "alpha": 0.25, "linewidth": 0}
 _BAND = "0.85"
+_MOST_LABELS = 20  # of levels, across the page
 
 
 def check_sections(checked: CheckResult) -> list[Section]:
@@ -58,11 +60,12 @@ def _crossing_figure(profiles: Sequence[Profile], response: str) -> Figure:
         axis.set_prop_cycle(color=colours)
         lines = axis.plot(profile.grid, levels.T)
         crossed, half = crossed_levels(levels).any(axis=0), (profile.grid[1] - profile.grid[0]) / 2
-        for start, stop in np.flatnonzero(np.diff(np.r_[False, crossed, False])).reshape(-1, 2):
+        stretches = np.flatnonzero(np.diff(np.r_[False, crossed, False])).reshape(-1, 2)
+        for start, stop in stretches:
             axis.axvspan(profile.grid[start] - half, profile.grid[stop - 1] + half, **_CROSSING)
         axis.set_xlabel(profile.column)
     figure.supylabel(response)
-    every = -(-len(fits) // 20)
+    every = math.ceil(len(fits) / _MOST_LABELS)
     labels = [f"τ = {fit.setting.tau:g}" for fit in fits[::every]]
     legend_above(figure, [*lines[::every], Patch(**_CROSSING)], [*labels, "crossing"])
     return figure
@@ -91,9 +94,8 @@ def _draw_shares(axis: Axes, rows: pd.DataFrame, centre: float | np.ndarray, lab
     share, lower, upper = (rows[name].to_numpy() - centre for name in ("share", "lower", "upper"))
     axis.use_sticky_edges = False
     axis.bar(places, upper - lower, 0.7, lower, color=_BAND)
-    axis.scatter(
-        places, share, min(14, 150 / len(rows)), np.where(rows["outside"], COLOURS[1], COLOURS[0]), zorder=3
-    )
+    colours = np.where(rows["outside"], COLOURS[1], COLOURS[0])
+    axis.scatter(places, share, min(14, 150 / len(rows)), colours, zorder=3)
     axis.set_xticks(places[: len(labels)], labels, size=6)
     axis.set_xlim(-0.7, len(rows) - 0.3)
 
@@ -107,9 +109,8 @@ def _share_legend(figure: Figure) -> None:
 
 def _overall_figure(rows: pd.DataFrame) -> Figure:
     figure, (axis,) = panels(1)
-    labels = [
-        f"{tau:g}" if position % -(-len(rows) // 20) == 0 else "" for position, tau in enumerate(rows["tau"])
-    ]
+    every = math.ceil(len(rows) / _MOST_LABELS)
+    labels = ["" if position % every else f"{tau:g}" for position, tau in enumerate(rows["tau"])]
     _draw_shares(axis, rows, rows["tau"].to_numpy(), labels)
     axis.axhline(0, **GUIDE | {"zorder": 2})
     axis.set(xlabel="τ", ylabel="share below, less τ")
@@ -154,7 +155,7 @@ def _tail_figure(table: pd.DataFrame, tails: pd.DataFrame) -> Figure:
         axis.vlines(places, rows["lower"], rows["upper"], colours.tolist())
         axis.scatter(places, rows["estimate"], 10, colours, zorder=3)
         axis.set(title=str(term)[:32], xlim=(-0.5, len(tails) - 0.5))
-    every = -(-len(tails) * min(len(groups), 4) // 20)
+    every = math.ceil(len(tails) * min(len(groups), 4) / _MOST_LABELS)
     labels = [f"{tau:g}\n({beyond:,})" for tau, beyond in zip(tails["tau"], tails["beyond"], strict=True)]
     axes[0].set_xticks(places[::every], labels[::every])
     figure.supxlabel("τ (rows beyond)")

@@ -9,7 +9,7 @@ from qsim.analysis.checks.calibration import OVERALL, SIGNIFICANCE
 from qsim.analysis.checks.tails import FEW_TAIL_ROWS
 from qsim.errors import listing
 from qsim.report.fit.words import Words, join_text
-from qsim.report.tables import Numeral, Table
+from qsim.report.tables import Table, numerals
 
 SHOWN_BINS = 40  # per printed table; beyond this, only the bins outside their band are shown
 
@@ -30,12 +30,7 @@ def _table(
 ) -> Table:
     if frame["response"].nunique() < 2:
         frame = frame.drop(columns="response")
-    spelt = {
-        name: pd.Series(
-            [None if pd.isna(v) else Numeral(format(v, spec)) for v in frame[name]], frame.index, object
-        )
-        for name, spec in (formats or {}).items()
-    }
+    spelt = {name: numerals(frame[name], form) for name, form in (formats or {}).items()}
     return Table.of(frame.assign(**spelt).dropna(axis=1, how="all").rename(columns=_HEADINGS), caption, note)
 
 

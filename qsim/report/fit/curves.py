@@ -1,5 +1,6 @@
 """Curves and surfaces."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
@@ -80,7 +81,7 @@ def surface_figure(views: Sequence[View], columns: Sequence[str]) -> Figure:
     limit = max(np.abs(height).max() for *_, height in surfaces) or 1.0
     for view, axis, (first, second, height) in zip(views, axes, surfaces, strict=True):
         filled = axis.contourf(first, second, height, np.linspace(-limit, limit, 22), cmap=DIVERGING)
-        step = -(-view.result.data.rows // SHOWN_ROWS)
+        step = math.ceil(view.result.data.rows / SHOWN_ROWS)
         x, z = (view.result.data.covariates[column][::step] for column in columns)
         axis.scatter(x, z, s=0.8, color="0.15", alpha=0.35, linewidths=0)
     figure.colorbar(filled, ax=axes, label=effect_label(views), ticks=MaxNLocator(6), fraction=0.04)

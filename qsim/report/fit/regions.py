@@ -16,6 +16,7 @@ from qsim.records.fit import Estimate
 from qsim.report.fit.layout import layout
 from qsim.report.fit.views import View, effect_label, one_scale, view_panels
 from qsim.report.style import COLOURS, DIVERGING, GUIDE
+from qsim.terms.base import Term
 
 MOST_NAMED_LEVELS = 60
 
@@ -23,15 +24,12 @@ MOST_NAMED_LEVELS = 60
 def map_figure(views: Sequence[View], name: str) -> Figure:
     """A choropleth map, or a diagram of the neighbours where the map has no outlines."""
     figure, axes = view_panels(views, 2.4)
-    terms = [view.term(name) for view in views]
-    effects = [view.levels(term) for view, term in zip(views, terms, strict=True) if term]
+    terms, effects = _effects(views, name)
     limit = max(np.abs(effect.estimate).max() for effect in effects) or 1.0
-    column = name.removeprefix("mrf(")[:-1]
     for view, axis, effect in zip(views, axes, effects, strict=True):
-        regions = view.result.data.maps[column]
-        shapes = (
-            _draw_outlines(axis, regions, effect) if regions.outlines else _draw_graph(axis, regions, effect)
-        )
+        regions = view.result.data.maps[terms[0].columns[0]]
+        draw = _draw_outlines if regions.outlines else _draw_graph
+        shapes = draw(axis, regions, effect)
         shapes.set(array=effect.estimate, cmap=DIVERGING, norm=Normalize(-limit, limit))
         axis.set_aspect("equal")
         axis.set_axis_off()
@@ -39,6 +37,12 @@ def map_figure(views: Sequence[View], name: str) -> Figure:
         shapes, ax=axes, label=effect_label(views), ticks=MaxNLocator(6), fraction=0.03, shrink=0.8
     )
     return figure
+
+
+def _effects(views: Sequence[View], name: str) -> tuple[list[Term], list[Estimate]]:
+    """Each view's term of this name, and its effect on each level."""
+    terms = [term for view in views if (term := view.term(name))]
+    return terms, [view.levels(term) for view, term in zip(views, terms, strict=True)]
 
 
 def _excludes_zero(effect: Estimate) -> np.ndarray:
@@ -86,8 +90,7 @@ def _draw_graph(axis: Axes, regions: RegionMap, effect: Estimate) -> Collection:
 
 def levels_figure(views: Sequence[View], name: str) -> Figure:
     """The effect of each group or region with its interval, ranked by their mean over the panels."""
-    terms = [term for view in views if (term := view.term(name))]
-    effects = [view.levels(term) for view, term in zip(views, terms, strict=True)]
+    terms, effects = _effects(views, name)
     labels = [getattr(term, "levels", None) or getattr(term, "regions", ()) for term in terms]
     totals: dict[str, float] = {}
     for names, effect in zip(labels, effects, strict=True):

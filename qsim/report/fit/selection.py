@@ -1,5 +1,6 @@
 """Figures of all effects at once: the forest plot and the heat maps."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,7 +14,16 @@ from qsim.analysis.tables import numbers
 from qsim.records.fit import Fit, Selection
 from qsim.report.fit.views import View, effect_label
 from qsim.report.fit.words import distinct_fits
-from qsim.report.style import DIVERGING, GUIDE, legend_above, panels, series_style
+from qsim.report.style import (
+    DIVERGING,
+    GUIDE,
+    dodge,
+    dress_heat_map,
+    legend_above,
+    panels,
+    series_style,
+    unjoined,
+)
 
 MOST_ROWS = 80
 LONGEST_LABEL = 45
@@ -36,7 +46,7 @@ def forest_rows(view: View) -> dict[str, np.ndarray]:
 def _forest_row(view: View, item: Coefficient) -> tuple[str, np.ndarray]:
     value = numbers(item.value)
     ends = np.array([value["estimate"], value["lower"], value["upper"]])
-    name = item.term[4:-1] if item.term == item.effect else item.term
+    name = item.term.removeprefix("lin(").removesuffix(")") if item.term == item.effect else item.term
     values = view.result.data.covariates.get(name)
     if item.spread == 1 or (values is not None and np.isin(values, (0, 1)).all()):
         return name, ends
@@ -50,18 +60,16 @@ def forest_figure(views: Sequence[View]) -> Figure:
     for name, ends in (pair for row in rows for pair in row.items()):
         sizes[name] = max(sizes.get(name, 0.0), abs(ends[0]))
     names = _largest(sizes)
-    labels, levels = (
-        list(dict.fromkeys(part)) for part in zip(*((v.label, v.level) for v in views), strict=True)
-    )
+    labels = list(dict.fromkeys(view.label for view in views))
+    levels = list(dict.fromkeys(view.level for view in views))
     height = 0.3 + len(names) * (0.1 + 0.045 * len(levels))
     figure, axes = panels(len(labels), min(len(labels), 3), height, sharex=True, sharey=True)
     handles = {}
     for view, row in zip(views, rows, strict=True):
         axis, level = axes[labels.index(view.label)], levels.index(view.level)
         estimate, lower, upper = np.array([row.get(name, [np.nan] * 3) for name in names]).T
-        heights = np.arange(len(names)) + 0.7 * ((level + 0.5) / len(levels) - 0.5)
-        style = series_style(level)
-        style["linestyle"] = "none"
+        heights = np.arange(len(names)) + dodge(level, len(levels), gap=0.35)
+        style = unjoined(series_style(level))
         axis.hlines(heights, lower, upper, color=style["color"], linewidth=0.9)
         (handles[view.level],) = axis.plot(estimate, heights, **style)
     for label, axis in zip(labels, axes, strict=True):
@@ -113,7 +121,7 @@ def inclusion_figure(results: Mapping[str, FitResult], response: str) -> Figure:
         values = np.array([list(map(_inclusion, row)) for row in cells])
         texts = [list(map(selection_text, row)) for row in cells] if len(chosen) <= 20 else []
         image = _heat_map(axis, values, texts, "Blues", 0)
-        every = -(-len(fits) * min(len(grouped), 3) // 20)
+        every = math.ceil(len(fits) * min(len(grouped), 3) / 20)
         axis.set_xticks(range(0, len(fits), every), list(map(_tick, fits[::every])))
         axis.set(xlabel="τ", title=label if len(results) > 1 else "")
     axes[0].set_yticks(range(len(names)), list(map(_short, names)))
@@ -148,10 +156,5 @@ def _heat_map(
     axis: Axes, values: np.ndarray, texts: Sequence[Sequence[str]], colours: str, low: float
 ) -> AxesImage:
     image = axis.imshow(values, cmap=colours, vmin=low, vmax=1, aspect="auto", interpolation="none")
-    for row, line in enumerate(texts):
-        for column, text in enumerate(line):
-            colour = "white" if abs(values[row, column]) > 0.6 else "black"
-            axis.text(column, row, text, ha="center", va="center", size=6.5, color=colour, in_layout=False)
-    axis.spines[:].set_visible(False)
-    axis.tick_params(length=0)
+    dress_heat_map(axis, values, texts)
     return image

@@ -1,5 +1,6 @@
 """The course of the computation: a sampler's chains, and the tuning of boosting."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,7 +21,7 @@ def trace_figure(views: Sequence[View]) -> Figure:
     figure, axes = panels(rows * len(views), len(views), 1.15)
     for position, (view, traced) in enumerate(zip(views, columns, strict=True)):
         for axis, (name, chains) in zip(axes[position :: len(views)], traced.items(), strict=False):
-            step = -(-chains.shape[1] // MOST_POINTS)
+            step = math.ceil(chains.shape[1] / MOST_POINTS)
             axis.plot(np.arange(0, chains.shape[1], step), chains[:, ::step].T, linewidth=0.35, alpha=0.8)
             axis.set_title(f"{view.level}\n{name[: 100 // len(views)]}", size=7)
     figure.supxlabel("kept draw")
@@ -35,10 +36,9 @@ def _traced(view: View) -> dict[str, np.ndarray]:
     draws = view.result.draws(view.fit.setting.tau, view.fit.response)
     scale = {"sigma": draws.pop("sigma")} if "sigma" in draws else {}
     # Only a term's centred size is identified, not its single coefficients.
-    scalars = {
-        name if values.ndim == 2 else f"size of {name}": values if values.ndim == 2 else values.std(axis=2)
-        for name, values in draws.items()
-    }
+    scalars: dict[str, np.ndarray] = {}
+    for name, values in draws.items():
+        scalars |= {name: values} if values.ndim == 2 else {f"size of {name}": values.std(axis=2)}
     worst = sorted(scalars, key=lambda name: -_stickiness(scalars[name]))[:TRACED]
     return scale | {name: scalars[name] for name in worst}
 

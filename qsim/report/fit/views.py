@@ -16,7 +16,7 @@ from qsim.report.fit.words import distinct_fits
 from qsim.report.style import panels
 from qsim.terms.base import Term
 
-MOST_LEVELS = 6  # panels for one fit; a longer list of tau is thinned evenly
+MOST_LEVELS, THINNED_LEVELS = 6, 5  # panels for one fit; a longer list of tau is thinned evenly
 
 
 class View(NamedTuple):
@@ -51,11 +51,10 @@ class View(NamedTuple):
         slope = getattr(term, "slope", None)
         scale = slope.scale if slope else 1.0
         estimate = self.model.coefficients[rows] / scale
-        deviations = (
-            None if self.model.deviations is None else self.model.deviations[rows] / np.float32(scale)
-        )
-        centred = None if deviations is None else deviations - deviations.mean(axis=0)
-        return summarise_draws(estimate - estimate.mean(), centred)
+        if self.model.deviations is None:
+            return Estimate(estimate - estimate.mean())
+        deviations = self.model.deviations[rows] / np.float32(scale)
+        return summarise_draws(estimate - estimate.mean(), deviations - deviations.mean(axis=0))
 
 
 def all_views(results: Mapping[str, FitResult], response: str) -> list[View]:
@@ -63,7 +62,7 @@ def all_views(results: Mapping[str, FitResult], response: str) -> list[View]:
     for label, result in results.items():
         fits = [fit for fit in distinct_fits(result) if fit.response == response]
         if len(fits) > MOST_LEVELS:
-            fits = [fits[position] for position in np.linspace(0, len(fits) - 1, 5).round().astype(int)]
+            fits = [fits[round(position)] for position in np.linspace(0, len(fits) - 1, THINNED_LEVELS)]
         found += [
             View(label if len(results) > 1 else "", result, fit, parameter, model)
             for fit in fits

@@ -11,7 +11,7 @@ from qsim.analysis.coefficients import is_distribution
 from qsim.analysis.predictions import rearrangement_notes
 from qsim.analysis.tables import summary_rows
 from qsim.records.fit import Fit
-from qsim.report.tables import Numeral, Table
+from qsim.report.tables import Numeral, Table, numerals
 
 Words = str | Table
 
@@ -25,8 +25,9 @@ def heading(result: FitResult, label: str | None = None) -> str:
 
 
 def distinct_fits(result: FitResult) -> list[Fit]:
-    """The fits whose effects differ."""
-    return list({fit.response if is_distribution(fit.model) else fit: fit for fit in result.fits}.values())
+    """The fits whose effects differ. A model of the whole distribution has the same ones at every tau."""
+    distinct = {(fit.response if is_distribution(fit.model) else fit): fit for fit in result.fits}
+    return list(distinct.values())
 
 
 def level_name(result: FitResult, fit: Fit, symbol: str = "tau") -> str:
@@ -59,19 +60,14 @@ def _stopping(found: Mapping[str, float]) -> str:
 
 
 def effect_table(result: FitResult, fit: Fit) -> Table:
-    frame = pd.DataFrame(summary_rows(fit, result.coefficients[fit]), columns=_COLUMNS).dropna(
-        axis=1, how="all"
-    )
+    rows = summary_rows(fit, result.coefficients[fit])
+    frame = pd.DataFrame(rows, columns=_COLUMNS).dropna(axis=1, how="all")
     if "inclusion" in frame:
-        frame["inclusion"] = pd.Series([probability(value) for value in frame["inclusion"]], dtype=object)
+        frame["inclusion"] = numerals(frame["inclusion"], ".2f")
     if fit.diagnostics.get("logit_link") and "estimate" in frame:
         frame["odds ratio"] = np.exp(frame["estimate"].where(frame["parameter"] == "mean"))
     caption = level_name(result, fit) + (" (effects on the link scale)" if is_distribution(fit.model) else "")
     return Table.of(frame.rename(columns=_HEADINGS), caption, convergence(fit))
-
-
-def probability(value: float | None) -> Numeral | None:
-    return None if pd.isna(value) else Numeral(f"{value:.2f}")
 
 
 def correlations(result: FitResult) -> dict[str, np.ndarray]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from qsim.report.outcomes import Outcomes
 from qsim.report.page import Section, write_page
 from qsim.report.study import design, resampling, sections
+from qsim.report.study.provenance import provenance_table
 
 
 def write_study_report(outcomes: Outcomes, directory: Path) -> Path:
@@ -17,6 +18,6 @@ def write_study_report(outcomes: Outcomes, directory: Path) -> Path:
         Section("Resampling", resampling.blocks(outcomes)),
         Section("Time and convergence", sections.computation(outcomes)),
         Section("Design", design.design_blocks(outcomes)),
-        Section("Provenance", design.provenance_blocks(outcomes)),
+        Section("Provenance", [provenance_table(outcomes)]),
     ]
     return write_page(directory, outcomes.results.name, design.lead(outcomes), contents)

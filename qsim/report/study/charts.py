@@ -9,65 +9,30 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from qsim.report.outcomes import Outcomes, spell
+from qsim.report.labels import spell
+from qsim.report.outcomes import Outcomes
+from qsim.report.study.looks import (
+    method_legend,
+    method_style,
+    methods_in,
+    panel_rows,
+    panel_title,
+    tau_ticks,
+)
 from qsim.report.study.marks import Chart
-from qsim.report.style import GUIDE, legend_above, panels, plain_log_ticks, series_style, shade
+from qsim.report.style import (
+    GUIDE,
+    dodge,
+    panels,
+    plain_log_ticks,
+    unjoined,
+)
 
 MOST_PANELS = 12
 MOST_SCENARIO_ROWS = 20
 _CROWDED = 30  # marks in a panel, beyond which it needs half the page
-
-
-def method_style(outcomes: Outcomes, method_id: str) -> dict[str, Any]:
-    """A method looks the same in all figures. Among many, those of one label are shades of one colour."""
-    methods = outcomes.methods
-    position = list(methods["method_id"]).index(method_id)
-    labels = methods["method"].cat.codes.to_numpy()
-    if len(methods) <= 4 or not labels.any():
-        return series_style(position)
-    namesakes = labels == labels[position]
-    colour = series_style(labels[position])["color"]
-    return series_style(position) | {"color": shade(colour, namesakes[:position].sum(), namesakes.sum())}
-
-
-def unjoined(style: dict[str, Any]) -> dict[str, Any]:
-    """The same style, for points that form no line."""
-    return style | {"linestyle": ""}
-
-
-def methods_in(rows: pd.DataFrame) -> list[str]:
-    """The ids of the methods that occur, in the config's order."""
-    return list(rows["method_id"].drop_duplicates().sort_values())
-
-
-def method_legend(figure: Figure, outcomes: Outcomes, methods: Sequence[str], **extra: Line2D) -> None:
-    handles = [Line2D([], [], **method_style(outcomes, method)) for method in methods]
-    labels = [textwrap.fill(outcomes.method_labels[method], 100) for method in methods]
-    legend_above(figure, [*handles, *extra.values()], [*labels, *extra])
-
-
-def panel_title(outcomes: Outcomes, scenario_id: str, response: Any) -> str:
-    return outcomes.scenario_labels[scenario_id] + ("" if pd.isna(response) else f", {response}")
-
-
-def dodge(position: int, count: int, gap: float = 0.18) -> float:
-    """How far one of several series stands from their common tick."""
-    return ((position + 0.5) / count - 0.5) * min(0.76, gap * count)
-
-
-def panel_rows(fits: pd.DataFrame) -> list[pd.DataFrame]:
-    """The rows of each scenario and response."""
-    return [rows for _, rows in fits.groupby(["scenario_id", "response"], observed=True, dropna=False)]
-
-
-def tau_ticks(axes: Axes, taus: Sequence[float], most: int) -> None:
-    """Taus stand at 0, 1, 2, ..., since the tails would be crowded on their own scale."""
-    step = math.ceil(len(taus) / most)
-    axes.set_xticks(range(0, len(taus), step), [spell(tau).removeprefix("0") for tau in taus[::step]])
-    axes.set_xlim(-0.5, len(taus) - 0.5)
 
 
 def _columns(outcomes: Outcomes, parts: Sequence[pd.DataFrame], most: int) -> int:
@@ -103,9 +68,8 @@ def _draw_over_tau(outcomes: Outcomes, marks: pd.DataFrame, chart: Chart) -> Fig
     columns = _columns(outcomes, parts, 2 if len(methods) * len(taus) > _CROWDED else 4)
     height = (3.0, 2.2 if len(parts) <= 6 else 1.6, 1.8, 1.5)[columns - 1]
     names = outcomes.scenarios.loc[outcomes.scenarios["scenario_id"].isin(marks["scenario_id"]), "scenario"]
-    comparable = chart.share or (
-        names.nunique() == 1 and marks["response"].nunique() <= 1 and not chart.spread
-    )
+    in_same_units = names.nunique() == 1 and marks["response"].nunique() <= 1
+    comparable = chart.share or (in_same_units and not chart.spread)
     figure, all_axes = panels(len(parts), columns, height, sharey=comparable)
     width = 0.18 if chart.spread else 0.07
     for axes, rows in zip(all_axes, parts, strict=True):
@@ -129,19 +93,15 @@ def _draw_by_scenario(outcomes: Outcomes, marks: pd.DataFrame, chart: Chart) -> 
     """Without a range of tau: a panel per response, and a row per scenario, or per method if there is one."""
     methods, scenarios = methods_in(marks), list(marks["scenario_id"].unique())
     alone = len(scenarios) == 1
-    labels = (
-        [outcomes.method_labels[one] for one in methods]
-        if alone
-        else [outcomes.scenario_labels[one] for one in scenarios]
-    )
-    labels = [textwrap.fill(label, 44) for label in labels]
+    listed, names = (methods, outcomes.method_labels) if alone else (scenarios, outcomes.scenario_labels)
+    labels = [textwrap.fill(names[one], 44) for one in listed]
     lines = max(label.count("\n") + 1 for label in labels)
     row_height = max(0.13 * lines + 0.1, 0 if alone else 0.085 * len(methods))
     parts = list(marks.groupby("response", observed=True, dropna=False))
     figure, all_axes = panels(
         len(parts), 3, row_height * len(labels) + 0.3, 0.5, sharey=True, sharex=chart.share
     )
-    for axes, (response, rows) in zip(all_axes, parts, strict=True):
+    for axes, (_, rows) in zip(all_axes, parts, strict=True):
         for method, own in rows.groupby("method_id", observed=True):
             position = methods.index(method)
             at = [
@@ -149,9 +109,7 @@ def _draw_by_scenario(outcomes: Outcomes, marks: pd.DataFrame, chart: Chart) -> 
                 for one in own["scenario_id"]
             ]
             _draw_marks(axes, "x", at, own, unjoined(method_style(outcomes, method)))
-        title = [outcomes.scenario_labels[scenarios[0]]] * alone + [response] * pd.notna(response)
-        title += [f"τ = {spell(rows['tau'].iloc[0])}"] * (rows["tau"].nunique() == 1)
-        axes.set_title(textwrap.fill(", ".join(title), 50 // min(len(parts), 3)))
+        axes.set_title(textwrap.fill(_shared_keys(outcomes, rows, alone), 50 // min(len(parts), 3)))
         axes.set_yticks(range(len(labels)), labels)
         axes.set_ylim(len(labels) - 0.5, -0.5)
         _finish_scale(axes, "x", chart, rows, 5 if len(parts) == 1 else 3)
@@ -161,6 +119,17 @@ def _draw_by_scenario(outcomes: Outcomes, marks: pd.DataFrame, chart: Chart) -> 
     if not alone:
         method_legend(figure, outcomes, methods)
     return figure
+
+
+def _shared_keys(outcomes: Outcomes, rows: pd.DataFrame, with_scenario: bool) -> str:
+    """What all marks of a panel have in common, as its title."""
+    first = rows.iloc[0]
+    words = [outcomes.scenario_labels[first["scenario_id"]]] if with_scenario else []
+    if pd.notna(first["response"]):
+        words.append(first["response"])
+    if rows["tau"].nunique() == 1:
+        words.append(f"τ = {spell(first['tau'])}")
+    return ", ".join(words)
 
 
 def _draw_marks(

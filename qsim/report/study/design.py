@@ -1,11 +1,10 @@
-"""The design and provenance of a study: what a methods section needs."""
+"""The design of a study: what a methods section needs."""
 
-import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from qsim.errors import listing
-from qsim.report.outcomes import Outcomes, spell
+from qsim.report.labels import in_words, spell
+from qsim.report.outcomes import Outcomes
 from qsim.report.page import Block, Listing
 from qsim.report.tables import Table
 from qsim.storage import Entry
@@ -30,12 +29,6 @@ DEFINITIONS = {
 }
 
 
-def _in_words(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "; ".join(f"{key}: {_in_words(item)}" for key, item in value.items() if item is not None)
-    return ", ".join(map(_in_words, value)) if isinstance(value, list | tuple) else spell(value)
-
-
 def _method_settings(entries: Sequence[Entry]) -> list[tuple[str, str, str]]:
     """Each label's method and options, defaults included, with all the values that its grid gives them."""
     values: dict[tuple[str, str], dict[str, dict[str, None]]] = {}
@@ -43,7 +36,7 @@ def _method_settings(entries: Sequence[Entry]) -> list[tuple[str, str, str]]:
         options = values.setdefault((entry.name, entry.definition.get("method", entry.name)), {})
         for key, value in {"formula": entry.definition.get("formula"), **entry.values}.items():
             if value is not None:
-                options.setdefault(key, {})[_in_words(value)] = None
+                options.setdefault(key, {})[in_words(value)] = None
     return [
         (*names, "; ".join(f"{key}: {' or '.join(found)}" for key, found in options.items()))
         for names, options in values.items()
@@ -83,24 +76,8 @@ def design_blocks(outcomes: Outcomes) -> list[Block]:
 def _scenario_settings(outcomes: Outcomes) -> list[tuple[str, str, str]]:
     """Scenarios as the config states them, since their formulas say more than their resolved values."""
     config = outcomes.results.config
-    rows = [("all", key, _in_words(config[key])) for key in ("formula", "functions") if config.get(key)]
+    rows = [("all", key, in_words(config[key])) for key in ("formula", "functions") if config.get(key)]
     for scenario in config.get("scenarios", ()):
         name = str(scenario.get("name", ""))
-        rows += [(name, key, _in_words(value)) for key, value in scenario.items() if key != "name"]
+        rows += [(name, key, in_words(value)) for key, value in scenario.items() if key != "name"]
     return rows
-
-
-def provenance_blocks(outcomes: Outcomes) -> list[Block]:
-    runs = outcomes.results.provenance
-    facts: dict[str, dict[str, None]] = {}
-    for run in runs:
-        run = run | {"command": shlex.join(run.get("command", ()))}
-        for key in ("command", "qsim", "commit", "python", "packages", "system", "processor", "host"):
-            if run.get(key):
-                facts.setdefault(key, {})[_in_words(run[key])] = None
-    rows = [(key, listing(values)) for key, values in facts.items()]
-    if runs:
-        ended = max((run["ended"] for run in runs if run.get("ended")), default="no run has ended")
-        rows += [("runs", str(len(runs))), ("first started", runs[0]["started"]), ("last ended", ended)]
-    rows.append(("CPU time of the fits", f"{outcomes.all_fits['seconds'].sum():,.0f} seconds"))
-    return [Table(["item", "value"], rows, "Runs that wrote these results")]

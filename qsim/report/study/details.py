@@ -2,9 +2,10 @@
 
 import pandas as pd
 
-from qsim.report.outcomes import Outcomes, spell
+from qsim.report.labels import spell
+from qsim.report.outcomes import Outcomes
 from qsim.report.page import Block
-from qsim.report.study.charts import panel_rows, panel_title
+from qsim.report.study.looks import panel_rows, panel_title
 
 MOST_DETAILS = 12
 

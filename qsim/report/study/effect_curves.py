@@ -12,10 +12,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from qsim.report.curves import Curve, curves_of, true_curves
-from qsim.report.measures import natural_order
+from qsim.report.labels import natural_order
 from qsim.report.outcomes import Outcomes
-from qsim.report.study.charts import dodge, method_legend, method_style, methods_in, unjoined
-from qsim.report.style import panels
+from qsim.report.study.looks import method_legend, method_style, methods_in
+from qsim.report.style import dodge, panels, unjoined
+
+Bands = Sequence[np.ndarray]  # for each method: the lower quantile, the mean and the upper quantile
+Styles = Sequence[dict[str, Any]]
 
 MOST_CURVES = 20
 _NAMED_LEVELS = 10
@@ -65,15 +68,15 @@ def draw_curves(outcomes: Outcomes, bands: pd.DataFrame, label: str = "effect") 
         curve = next((one for one in rows["curve"] if one.truth is not None), rows["curve"].iloc[0])
         has_truth |= curve.truth is not None
         styles = [method_style(outcomes, method) for method in rows["method_id"]]
-        draw = (
-            _draw_line
-            if curve.kind == "curve"
-            else _draw_levels
-            if curve.points <= _NAMED_LEVELS
-            else _draw_ranked
-        )
-        note = draw(axes, curve, list(rows["band"]), styles)
-        axes.set_xlabel(textwrap.fill(f"{covariate}{note}", 100 // columns), labelpad=1)
+        name = str(covariate)
+        if curve.kind == "curve":
+            _draw_line(axes, curve, list(rows["band"]), styles)
+        elif curve.points <= _NAMED_LEVELS:
+            _draw_levels(axes, curve, list(rows["band"]), styles)
+        else:
+            _draw_ranked(axes, curve, list(rows["band"]), styles)
+            name += ", ranked"
+        axes.set_xlabel(textwrap.fill(name, 100 // columns), labelpad=1)
     all_axes[0].yaxis.set_major_locator(MaxNLocator(5, steps=_STEPS))
     figure.supylabel(textwrap.fill(label, int(14 * figure.get_figheight())))
     truth = {"truth": Line2D([], [], **_TRUTH)} if has_truth else {}
@@ -81,37 +84,29 @@ def draw_curves(outcomes: Outcomes, bands: pd.DataFrame, label: str = "effect") 
     return figure
 
 
-def _draw_bands(axes: Axes, at: Any, bands: Sequence[np.ndarray], styles: Sequence[dict[str, Any]]) -> None:
+def _draw_bands(axes: Axes, at: Any, bands: Bands, styles: Styles) -> None:
     for position, ((lower, mean, upper), style) in enumerate(zip(bands, styles, strict=True)):
         axes.fill_between(at, lower, upper, color=style["color"], alpha=0.2, linewidth=0)
         axes.plot(at, mean, **style, linewidth=0.9, markersize=2.4, markevery=((position + 1) * 0.08, 0.5))
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=_STEPS))
 
 
-def _draw_line(
-    axes: Axes, curve: Curve, bands: Sequence[np.ndarray], styles: Sequence[dict[str, Any]]
-) -> str:
+def _draw_line(axes: Axes, curve: Curve, bands: Bands, styles: Styles) -> None:
     _draw_bands(axes, curve.grid, bands, styles)
     if curve.grid is not None and curve.truth is not None:
         axes.plot(curve.grid, curve.truth, **_TRUTH)
-    return ""
 
 
-def _draw_ranked(
-    axes: Axes, curve: Curve, bands: Sequence[np.ndarray], styles: Sequence[dict[str, Any]]
-) -> str:
+def _draw_ranked(axes: Axes, curve: Curve, bands: Bands, styles: Styles) -> None:
     """Many regions or groups, from the lowest effect to the highest."""
     varies = curve.truth is not None and np.ptp(curve.truth) > 0
     order = np.argsort(curve.truth if curve.truth is not None and varies else bands[0][1])
     ranks = np.arange(1, len(order) + 1)
     ranked = curve._replace(grid=ranks, truth=None if curve.truth is None else curve.truth[order])
     _draw_line(axes, ranked, [band[:, order] for band in bands], styles)
-    return ", ranked"
 
 
-def _draw_levels(
-    axes: Axes, curve: Curve, bands: Sequence[np.ndarray], styles: Sequence[dict[str, Any]]
-) -> str:
+def _draw_levels(axes: Axes, curve: Curve, bands: Bands, styles: Styles) -> None:
     at = np.arange(curve.points)
     for position, ((lower, mean, upper), style) in enumerate(zip(bands, styles, strict=True)):
         shifted = at + dodge(position, len(bands))
@@ -119,11 +114,6 @@ def _draw_levels(
         axes.plot(shifted, mean, **unjoined(style))
     if curve.truth is not None:
         axes.hlines(curve.truth, at - 0.4, at + 0.4, **_TRUTH)
-    names = (
-        [f"{value:g}" for value in curve.grid]
-        if curve.labels is None and curve.grid is not None
-        else curve.labels
-    )
-    names = [str(name)[:14] for name in np.asarray(names)]
+    assert curve.labels is not None
+    names = [str(name)[:14] for name in curve.labels]
     axes.set_xticks(at, names, rotation=90 if sum(map(len, names)) > 14 else 0)
-    return ""

@@ -16,7 +16,7 @@ from qsim.report.study.details import chosen_taus, detailed_scenarios, few_taus,
 from qsim.report.study.effect_curves import BAND_KEY, MOST_CURVES, curve_bands, draw_curves
 from qsim.report.study.marks import Chart
 from qsim.report.study.selection import MOST_EFFECTS, draw_frequencies, draw_inclusion, selection_shares
-from qsim.report.summary import summary_table
+from qsim.report.summary import OVERVIEW_ROWS, summary_table
 
 MOST_ROWS = 5_000  # of a table
 
@@ -49,7 +49,7 @@ def _table(outcomes: Outcomes, name: str, **choices: Any) -> list[Block]:
 
 def summary(outcomes: Outcomes) -> list[Block]:
     keys, blocks = outcomes.keys, []
-    if outcomes.fits["tau"].nunique() > 1 and len(outcomes.fits["cell"].unique()) > 60:
+    if outcomes.fits["tau"].nunique() > 1 and len(outcomes.fits["cell"].unique()) > OVERVIEW_ROWS:
         by = [key for key in keys.cell if key != "tau"]
         blocks.append(
             replace(summary_table(outcomes, "performance", by), caption="Performance, averaged over τ")
@@ -114,9 +114,8 @@ def effect_curves(outcomes: Outcomes) -> list[Block]:
         return []
     parts = titled_parts(outcomes, bands[bands["parameter"].isna()], "tau")
     # A parameter's curve is the same at every tau.
-    of_parameters = bands[bands["parameter"].notna()].drop_duplicates(
-        bands.columns.drop(["tau", "band", "curve"])
-    )
+    other_keys = bands.columns.drop(["tau", "band", "curve"])
+    of_parameters = bands[bands["parameter"].notna()].drop_duplicates(other_keys)
     for title, rows in (*parts, *titled_parts(outcomes, of_parameters, "parameter")):
         rows, label = _on_one_scale(outcomes, rows)
         cut = f" The {MOST_CURVES} largest are shown." if rows["covariate"].nunique() > MOST_CURVES else ""
@@ -133,9 +132,8 @@ def _on_one_scale(outcomes: Outcomes, bands: pd.DataFrame) -> tuple[pd.DataFrame
     if parameter == "precision":
         return bands, "effect on the log precision"
     fits = outcomes.fits
-    logit = bands["method_id"].isin(
-        fits["method_id"][fits["logit_link"] == 1] if "logit_link" in fits else []
-    )
+    with_logit_link = fits["method_id"][fits["logit_link"] == 1] if "logit_link" in fits else []
+    logit = bands["method_id"].isin(with_logit_link)
     if logit.any():
         return bands[logit], "effect on the mean, on the logit scale"
     return bands, f"effect on the {parameter}, on each model's own scale"
@@ -165,8 +163,5 @@ def computation(outcomes: Outcomes) -> list[Block]:
     varying = [name for name in fit_metrics(outcomes) if outcomes.fits[name].nunique() > 1]
     return [
         *_figures(outcomes, [Chart("seconds", "CPU seconds per fit", log=True)]),
-        *_figures(
-            outcomes,
-            [chart for chart in diagnostics if chart.metric in varying],
-        ),
+        *_figures(outcomes, [chart for chart in diagnostics if chart.metric in varying]),
     ]

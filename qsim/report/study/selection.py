@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qsim.report.measures import natural_order
+from qsim.report.labels import natural_order
 from qsim.report.outcomes import Outcomes
-from qsim.report.study.charts import methods_in, tau_ticks
-from qsim.report.style import panels
+from qsim.report.study.looks import methods_in, tau_ticks
+from qsim.report.style import dress_heat_map, panels
 
 MOST_EFFECTS = 60
 _ROW_HEIGHT = 0.125
@@ -34,11 +34,10 @@ def _shown_effects(shares: pd.DataFrame) -> list[str]:
     return list(weight.nlargest(MOST_EFFECTS).sort_index().index)
 
 
-def _heat_map(axes: Axes, values: np.ndarray) -> None:
+def _heat_map(axes: Axes, values: np.ndarray, texts: Sequence[Sequence[str]] = ()) -> None:
     edges = (np.arange(size + 1) - 0.5 for size in values.shape[::-1])
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
     axes.pcolormesh(*edges, values, vmin=0, vmax=1, cmap="Blues", edgecolors="white", linewidth=0.3)
+    dress_heat_map(axes, values, texts)
 
 
 def _grid(
@@ -86,20 +85,7 @@ def draw_frequencies(outcomes: Outcomes, shares: pd.DataFrame) -> Figure:
     for axes, (parameter, rows) in zip(all_axes, parts, strict=True):
         methods = methods_in(rows)
         values = _grid(rows, "selected", effects, "method_id", methods)
-        _heat_map(axes, values)
-        for row, column in np.argwhere(values > 0):
-            share = values[row, column]
-            colour = "white" if share > 0.6 else "black"
-            axes.text(
-                column,
-                row,
-                f"{share:.0%}",
-                color=colour,
-                size=6,
-                ha="center",
-                va="center_baseline",
-                in_layout=False,
-            )
+        _heat_map(axes, values, [[f"{share:.0%}" if share > 0 else "" for share in row] for row in values])
         labels = [textwrap.fill(outcomes.method_labels[method], 26) for method in methods]
         axes.set_xticks(range(len(methods)), labels, rotation=35, ha="right", rotation_mode="anchor")
         axes.set_title("quantile" if pd.isna(parameter) else parameter)

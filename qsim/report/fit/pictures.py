@@ -1,0 +1,165 @@
+"""The figures of a report on fits, each with its name and caption."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import product
+
+from qsim.analysis import FitResult
+from qsim.report.fit import words
+from qsim.report.fit.curves import curve_figure, overview_figure, surface_figure
+from qsim.report.fit.regions import levels_figure, map_figure
+from qsim.report.fit.selection import (
+    MOST_ROWS,
+    correlation_figure,
+    forest_figure,
+    forest_rows,
+    inclusion_figure,
+    selections_by_name,
+)
+from qsim.report.fit.traces import trace_figure, tuning_figure
+from qsim.report.fit.views import View, all_views
+from qsim.report.page import Picture
+
+Results = Mapping[str, FitResult]  # by label
+Maker = Callable[[Results, str], Iterator[Picture]]  # takes a response
+
+CURVES_PER_FIGURE = 5
+MOST_ABREAST = 4  # panels in a row that holds all views of one curve
+
+_CURVE_CAPTION = (
+    "the linear and the smooth part together, centred over the data, whose spread the ticks show. A "
+    "pointwise band covers each point with 95% probability, and a simultaneous band the whole curve."
+)
+
+
+def made_by(results: Results, *makers: Maker) -> list[Picture]:
+    """Where there are several responses, a figure of one of them says which."""
+    responses = response_names(results)
+    found = []
+    for maker, response in product(makers, responses):
+        for picture in maker(results, response):
+            if len(responses) > 1 and maker is not correlations:
+                picture = Picture(
+                    f"{picture.name} of {response}", f"{response}. {picture.caption}", picture.draw
+                )
+            found.append(picture)
+    return found
+
+
+def named_pictures(results: Results) -> dict[str, Picture]:
+    """The report's figures, and each curve alone, under the names that `plot` takes."""
+    effects = (curves, forest, inclusion, surfaces, maps, groups, _single_curves)
+    return {picture.name: picture for picture in made_by(results, *effects, correlations, traces, tuning)}
+
+
+def response_names(results: Results) -> list[str]:
+    return list(dict.fromkeys(name for result in results.values() for name in result.data.response_names))
+
+
+def _own_name(kind: str, label: str, results: Results) -> str:
+    """The name of a figure that each result has for itself."""
+    return kind if len(results) == 1 else f"{kind} {label}"
+
+
+def _terms(results: Results, response: str, kind: str) -> dict[str, tuple[tuple[str, ...], list[View]]]:
+    """The effects of one kind by name, each with its columns and the views that have it."""
+    found: dict[str, tuple[tuple[str, ...], list[View]]] = {}
+    for view in all_views(results, response):
+        for term in view.model.design.terms:
+            if term.name.startswith(f"{kind}("):
+                found.setdefault(term.name, (term.columns, []))[1].append(view)
+    return found
+
+
+def curves(results: Results, response: str) -> Iterator[Picture]:
+    views = all_views(results, response)
+    if len(views) > MOST_ABREAST or len(results) > 1:
+        yield from _single_curves(results, response)
+        return
+    columns = [columns[0] for columns, _ in _terms(results, response, "sm").values()]
+    size = CURVES_PER_FIGURE * (3 if len(views) == 1 else 1)
+    for start in range(0, len(columns), size):
+        part = columns[start : start + size]
+        name = f"curves {start // size + 1}" if start else "curves"
+        yield Picture(
+            name, f"The effects of {', '.join(part)}: {_CURVE_CAPTION}", partial(overview_figure, views, part)
+        )
+
+
+def _single_curves(results: Results, response: str) -> Iterator[Picture]:
+    for (column,), views in _terms(results, response, "sm").values():
+        caption = f"The effect of {column}: {_CURVE_CAPTION}"
+        yield Picture(f"s({column})", caption, partial(curve_figure, views, column))
+
+
+def surfaces(results: Results, response: str) -> Iterator[Picture]:
+    for name, (columns, views) in _terms(results, response, "te").items():
+        caption = f"{name}, with the other terms in these two columns. Dots show where there are data."
+        yield Picture(name, caption, partial(surface_figure, views, columns))
+
+
+def maps(results: Results, response: str) -> Iterator[Picture]:
+    for name, ((column,), views) in _terms(results, response, "mrf").items():
+        outlined = all(view.result.data.maps[column].outlines for view in views)
+        caption = f"{name}, centred over the regions."
+        if any(view.model.deviations is not None for view in views):
+            caption += f" A {'dot' if outlined else 'thick rim'} marks a 95% interval that excludes zero."
+        if not outlined:
+            caption += (
+                " A .gra file has no outlines, so regions are placed by their neighbours alone; fit with a "
+                ".bnd file, a shapefile or GeoJSON for a true map."
+            )
+        yield Picture(name, caption, partial(map_figure, views, name))
+        caption = f"{name}: each region, with its 95% interval where the method has one."
+        yield Picture(f"{name} ranked", caption, partial(levels_figure, views, name))
+
+
+def groups(results: Results, response: str) -> Iterator[Picture]:
+    for name, (_, views) in _terms(results, response, "re").items():
+        caption = f"{name}: each group against their mean, with its 95% interval where the method has one."
+        yield Picture(name, caption, partial(levels_figure, views, name))
+
+
+def forest(results: Results, response: str) -> Iterator[Picture]:
+    views = all_views(results, response)
+    if count := len({name for view in views for name in forest_rows(view)}):
+        caption = "Linear effects, with 95% intervals where the method has them."
+        caption += f" These are the {MOST_ROWS} largest of {count:,}." if count > MOST_ROWS else ""
+        yield Picture("forest", caption, partial(forest_figure, views))
+
+
+def inclusion(results: Results, response: str) -> Iterator[Picture]:
+    fits = [fit for result in results.values() for fit in result.fits if fit.response == response]
+    if count := len({name for fit in fits for name in selections_by_name(fit)}):
+        caption = "Inclusion probabilities over τ. For a method without them, whether it selected the effect."
+        caption += f" These are the {MOST_ROWS} most included of {count:,}." if count > MOST_ROWS else ""
+        yield Picture("inclusion", caption, partial(inclusion_figure, results, response))
+
+
+def correlations(results: Results, response: str) -> Iterator[Picture]:
+    for label, result in results.items():
+        if response == result.data.response_names[0] and (matrices := words.correlations(result)):
+            name = _own_name("correlation", label, results)
+            caption = f"{label}: the posterior mean correlation of the responses' errors."
+            yield Picture(name, caption, partial(correlation_figure, matrices, result.data.response_names))
+
+
+def traces(results: Results, response: str) -> Iterator[Picture]:
+    for label, result in results.items():
+        views = [view for view in all_views({label: result}, response) if view.model.deviations is not None]
+        if views := [view for view in views if "rhat_max" in view.fit.diagnostics]:
+            caption = (
+                f"{label}: the draws that mix worst. Chains that have converged overlap, and do not drift."
+            )
+            yield Picture(_own_name("traces", label, results), caption, partial(trace_figure, views))
+
+
+def tuning(results: Results, response: str) -> Iterator[Picture]:
+    for label, result in results.items():
+        # A fit's mean and precision are tuned together, so one view of it will do.
+        views = {view.fit: view for view in all_views({label: result}, response)}.values()
+        if tuned := [view for view in views if "out_of_bag_loss" in view.fit.arrays]:
+            caption = (
+                f"{label}: the mean out-of-bag loss, each fold's (grey, shifted), and the stop (dotted)."
+            )
+            yield Picture(_own_name("tuning", label, results), caption, partial(tuning_figure, tuned))
