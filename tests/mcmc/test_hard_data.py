@@ -67,6 +67,14 @@ def test_a_response_that_is_mostly_zero_has_its_quantiles(preset, tau):
     assert prediction.estimate.mean() == pytest.approx(truth, abs=tolerance)
 
 
+@pytest.mark.parametrize("zeros", [0.6, 0.8, 0.95])
+def test_no_spread_is_learnt_from_the_rounding_noise_of_ties(zeros):
+    random, x, z = covariates(2000)
+    y = np.where(random.uniform(size=2000) < zeros, 0, 1 + random.exponential(size=2000))
+    target = prepare(problem_of({"x": x, "z": z, "y": y}, FORMULA), find_method("nbpss").resolve({}))
+    assert np.abs(np.log(target.pilot.spread)).max() < 0.3  # every row has the same law
+
+
 @BOTH
 @pytest.mark.parametrize(("rows", "tau"), [(5, 0.5), (12, 0.01), (300, 0.999)])
 def test_few_rows_beyond_the_quantile_give_a_finite_fit(preset, rows, tau):

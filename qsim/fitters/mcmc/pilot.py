@@ -38,10 +38,13 @@ class Pilot:
 def run_pilot(layout: Layout, response: np.ndarray, seed: Seed) -> Pilot:
     """Fit the median, then the log size of its residuals, and both again with the spread that this gave."""
     spread = equal = np.ones(len(response))
+    # Where most responses are equal, their residuals are sampling noise. They must not set the typical size.
+    values, counts = np.unique(response, return_counts=True)
+    untied = response != values[counts.argmax()] if counts.max() > 1 else slice(None)
     for round_ in range(_ROUNDS):
         left_out, left_in, leverage = _residuals(layout, response, 0.5, spread, seed.child("median", round_))
         size = np.abs(left_out - np.median(left_out))
-        log_size = np.log(size + 0.1 * spread * (np.median(size / spread) or size.mean()))
+        log_size = np.log(size + 0.1 * spread * (np.median((size / spread)[untied]) or size.mean()))
         unexplained, _, _ = _residuals(layout, log_size, _SPREAD_LEVEL, equal, seed.child("spread", round_))
         log_spread = log_size - unexplained
         spread = np.exp(log_spread - log_spread.mean())
@@ -70,12 +73,13 @@ def _residuals(
     """Each row's residual from a fit without it and with it, and the effective parameters per row."""
     chains = _warm_up(layout, response, tau, spread, seed)
     draws = np.hstack([draw for piece in chains.run(_ITERATIONS, _THIN) for draw in piece], dtype=float)
-    coefficients, sigmas = draws[:-1] + np.tile(chains.origin.values, _ITERATIONS // _THIN), draws[-1]
+    coefficients = draws[:-1] + np.tile(chains.origin.values, _ITERATIONS // _THIN)
+    sigma = chains.likelihood.sigma.values[0, 0]
     parts = []
     for first in range(0, len(response), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)
         residuals = response[rows, None] - layout.matrix[rows] @ coefficients
-        loss = check_loss(residuals, tau) / (sigmas.mean() * spread[rows, None])
+        loss = check_loss(residuals, tau) / (sigma * spread[rows, None])
         parts.append([_reweigh(residuals, loss), residuals.mean(axis=1), loss.var(axis=1)])
     left_out, left_in, influence = np.hstack(parts)
     return left_out, left_in, float(influence.mean())
