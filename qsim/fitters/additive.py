@@ -10,7 +10,7 @@ from qsim.numerics.intervals import summarise_product, summarise_rows
 from qsim.records.dataset import Covariates
 from qsim.records.fit import INTERVAL_LEVEL, Estimate
 from qsim.terms.base import Term
-from qsim.terms.design import Design
+from qsim.terms.design import Design, joint_basis
 from qsim.terms.linear import Linear
 
 
@@ -34,15 +34,19 @@ class AdditiveModel:
         )
 
     def main_effect(self, column: str, values: np.ndarray) -> Estimate | None:
-        terms = [term for term in self.design.terms if term.columns == (column,)]
+        terms = self.design.terms_of(column)
         if not terms:
             return Estimate(np.zeros(len(values)))
-        return summarise_draws(*self.effect_draws(terms, Covariates({column: values})))
+        return summarise_draws(*self._centred(terms, self.design.main_effect_basis(column, values)))
 
     def effect_draws(self, terms: Sequence[Term], at: Covariates) -> tuple[np.ndarray, np.ndarray | None]:
         """The sum of some terms, centred over the rows `at`, and the (rows, draws) deviations from it."""
-        basis = sparse.hstack([term.basis(at) for term in terms], format="csr")
-        rows = np.r_[tuple(self.design.slices[term.name] for term in terms)]
+        return self._centred(terms, joint_basis(terms, at))
+
+    def _centred(
+        self, terms: Sequence[Term], basis: sparse.csr_array
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        rows = self.design.places(terms)
         estimate = basis @ self.coefficients[rows]
         if self.deviations is None:
             return estimate - estimate.mean(), None
@@ -50,13 +54,18 @@ class AdditiveModel:
         return estimate - estimate.mean(), deviations - deviations.mean(axis=0)
 
     def slopes(self) -> Mapping[str, Estimate]:
-        return {term.name: self._slope(term) for term in self.design.terms if isinstance(term, Linear)}
-
-    def _slope(self, term: Linear) -> Estimate:
-        row = self.design.slices[term.name]
-        deviations = None if self.deviations is None else self.deviations[row]
-        standardised = summarise_draws(self.coefficients[row], deviations)
-        return Estimate._make(None if part is None else part / term.scale for part in standardised)
+        terms = [term for term in self.design.terms if isinstance(term, Linear)]
+        if not terms:
+            return {}
+        rows = self.design.places(terms)
+        deviations = None if self.deviations is None else self.deviations[rows]
+        standardised = summarise_draws(self.coefficients[rows], deviations)
+        return {
+            term.name: Estimate._make(
+                None if part is None else part[[index]] / term.scale for part in standardised
+            )
+            for index, term in enumerate(terms)
+        }
 
 
 def summarise_draws(estimate: np.ndarray, deviations: np.ndarray | None) -> Estimate:

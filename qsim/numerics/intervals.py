@@ -1,5 +1,6 @@
 """The sd and the equal-tailed interval of each row of draws, found by counting instead of sorting."""
 
+import functools
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -25,7 +26,12 @@ class _Request(NamedTuple):
 
 def summarise_rows(draws: np.ndarray, level: float) -> np.ndarray:
     """A (3, rows) array: the sd, and the interval's two ends as type 7 quantiles."""
-    return summarise_product(sparse.eye_array(len(draws), format="csr"), draws, level)
+    return summarise_product(_identity(len(draws)), draws, level)
+
+
+@functools.lru_cache(maxsize=16)
+def _identity(size: int) -> sparse.csr_array:
+    return sparse.eye_array(size, format="csr")
 
 
 def summarise_product(matrix: sparse.csr_array, draws: np.ndarray, level: float) -> np.ndarray:

@@ -5,6 +5,7 @@ and write, and `buffer[start:]` and `buffer[start:stop]` for views. An index is 
 wrapped around. Unlike a NumPy array it is two words long, so nesting and passing it cost nothing.
 """
 
+import functools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -27,6 +28,9 @@ class BufferType(types.Type):
         super().__init__(name=f"Buffer({element})")
 
 
+_buffer_type = functools.cache(BufferType)  # numba is slow to make a type
+
+
 class Buffer:
     """Memory that Python sees as the array `values`, and a kernel as a sequence of elements."""
 
@@ -34,7 +38,7 @@ class Buffer:
         self.values = values
         self.address = values.ctypes.data
         self.length = len(values)
-        self._numba_type_ = BufferType(element)
+        self._numba_type_ = _buffer_type(element)
         self.owns = owns  # keeps alive whatever the elements point to
 
     def __len__(self) -> int:
@@ -47,13 +51,19 @@ class Buffer:
         raise TypeError("outside a kernel, use the buffer's `values`")
 
 
+@functools.cache
+def _type_of(dtype: np.dtype, in_lanes: bool) -> types.Type:
+    number = numba.from_dtype(dtype)
+    return LanesType(number) if in_lanes else number
+
+
 def empty_lanes(rows: int, dtype: Any = np.float64) -> Buffer:
     """Zeroed lanes, aligned so that no element straddles two cache lines."""
     size = rows * WIDTH * np.dtype(dtype).itemsize
     memory = np.zeros(size + CACHE_LINE, dtype=np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     values = memory[start : start + size].view(dtype).reshape(rows, WIDTH)
-    return Buffer(values, LanesType(numba.from_dtype(values.dtype)))
+    return Buffer(values, _type_of(values.dtype, in_lanes=True))
 
 
 def lanes_of(values: Any, dtype: Any = np.float64) -> Buffer:
@@ -67,7 +77,7 @@ def lanes_of(values: Any, dtype: Any = np.float64) -> Buffer:
 def numbers_of(values: Any, dtype: Any = np.float64) -> Buffer:
     """Plain numbers, which all lanes share."""
     flat = np.ascontiguousarray(values, dtype=dtype).ravel()
-    return Buffer(flat, numba.from_dtype(flat.dtype))
+    return Buffer(flat, _type_of(flat.dtype, in_lanes=False))
 
 
 def indices_of(values: Any) -> Buffer:
@@ -138,13 +148,9 @@ def _type_read(context: Any) -> Any:
     def typer(buffer: Any, index: Any) -> Any:
         if not isinstance(buffer, BufferType):
             return None
-        return (
-            buffer.element
-            if isinstance(index, types.Integer)
-            else buffer
-            if index == types.slice2_type
-            else None
-        )
+        if isinstance(index, types.Integer):
+            return buffer.element
+        return buffer if index == types.slice2_type else None
 
     return typer
 

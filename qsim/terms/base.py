@@ -24,7 +24,10 @@ class Term(ABC):
 
     @abstractmethod
     def basis(self, covariates: Covariates) -> sparse.csr_array:
-        """A (rows, size) matrix."""
+        """A (rows, size) matrix that stores as many entries in each row, in ascending columns.
+
+        For boosting they are one column, or runs of four neighbours.
+        """
 
     def penalty(self) -> sparse.csr_array:
         return sparse.eye_array(self.size, format="csr")

@@ -36,6 +36,10 @@ class Design:
     terms: tuple[Term, ...]
 
     @cached_property
+    def _main_effect_bases(self) -> dict[str, tuple[np.ndarray, sparse.csr_array]]:
+        return {}
+
+    @cached_property
     def slices(self) -> dict[str, slice]:
         """Where the coefficients of each term lie, by its name."""
         ends = np.cumsum([1, *(term.size for term in self.terms)]).tolist()
@@ -52,23 +56,37 @@ class Design:
             covariates.derived[self] = sparse.hstack([intercept, *bases], format="csr")
         return covariates.derived[self]
 
+    def places(self, terms: Sequence[Term]) -> np.ndarray:
+        """Where the coefficients of some terms lie."""
+        return np.r_[tuple(self.slices[term.name] for term in terms)]
+
+    def terms_of(self, column: str) -> list[Term]:
+        """The terms that make up a covariate's main effect."""
+        return [term for term in self.terms if term.columns == (column,)]
+
+    def main_effect_basis(self, column: str, values: np.ndarray) -> sparse.csr_array:
+        """The last one is kept, since all fits to a data set are scored on one grid."""
+        kept = self._main_effect_bases
+        if column not in kept or not np.array_equal(kept[column][0], values):
+            kept[column] = values.copy(), joint_basis(self.terms_of(column), Covariates({column: values}))
+        return kept[column][1]
+
+
+def joint_basis(terms: Sequence[Term], covariates: Covariates) -> sparse.csr_array:
+    return sparse.hstack([term.basis(covariates) for term in terms], format="csr")
+
 
 def build_design(effects: Sequence[Effect], data: Dataset, splines: SplineSettings) -> Design:
     """Fix knots, centres and levels on the training rows. Raises InputError, naming the term."""
-    return Design(tuple(_build_term(effect, data, splines) for effect in effects))
+    return Design(tuple(_BUILDERS[effect.kind](effect, data, splines) for effect in effects))
 
 
-def _build_term(effect: Effect, data: Dataset, splines: SplineSettings) -> Term:
-    if effect.kind == "lin":
-        return _linear(effect, data.covariates)
-    if effect.kind == "re":
-        return Groups.from_data(effect.name, effect.columns[0], effect.uses[1:], data.covariates)
-    if effect.kind == "mrf":
-        return _field(effect, data)
-    return _smooth(effect, data.covariates, splines)
+def _groups(effect: Effect, data: Dataset, splines: SplineSettings) -> Term:
+    return Groups.from_data(effect.name, effect.columns[0], effect.uses[1:], data.covariates)
 
 
-def _linear(effect: Effect, covariates: Covariates) -> Term:
+def _linear(effect: Effect, data: Dataset, splines: SplineSettings) -> Term:
+    covariates = data.covariates
     categories = [column for column in effect.columns if covariates.is_categorical(column)]
     numbers = tuple(column for column in effect.columns if column not in categories)
     if len(categories) > 1:
@@ -78,7 +96,7 @@ def _linear(effect: Effect, covariates: Covariates) -> Term:
     return Linear.from_data(effect.name, numbers, covariates)
 
 
-def _field(effect: Effect, data: Dataset) -> Field:
+def _field(effect: Effect, data: Dataset, splines: SplineSettings) -> Field:
     (column,) = effect.columns
     data.covariates.column(column)
     if column not in data.maps:
@@ -88,7 +106,8 @@ def _field(effect: Effect, data: Dataset) -> Field:
     return term
 
 
-def _smooth(effect: Effect, covariates: Covariates, splines: SplineSettings) -> Term:
+def _smooth(effect: Effect, data: Dataset, splines: SplineSettings) -> Term:
+    covariates = data.covariates
     for column in effect.columns:
         if covariates.is_categorical(column):
             raise InputError(f"{effect.name}: '{column}' holds categories, so it has no curve; use lin()")
@@ -100,3 +119,6 @@ def _smooth(effect: Effect, covariates: Covariates, splines: SplineSettings) -> 
         for column in effect.columns
     ]
     return axes[0] if effect.kind == "sm" else Surface(effect.name, effect.columns, *axes)
+
+
+_BUILDERS = {"lin": _linear, "re": _groups, "mrf": _field, "sm": _smooth, "te": _smooth}
