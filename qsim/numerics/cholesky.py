@@ -14,22 +14,18 @@ from qsim.numerics.jit import step
 from qsim.numerics.lane_arrays import Buffer, indices_of
 from qsim.numerics.lanes import Lanes, maximum, sqrt
 
-# A pivot smaller than this share of its diagonal entry is rounding error.
-_SMALLEST_PIVOT = 1e-14
+# The diagonal is raised by this share, which is more than rounding errors can take from a pivot.
+RIDGE = 1e-14
 
 
 class Pattern(NamedTuple):
-    """Where a factor has entries. They lie column by column, in order of elimination, the diagonal first."""
+    """Where a factor has entries: first the whole diagonal, then each column's others in `order`."""
 
+    order: Buffer  # of elimination
     column_start: Buffer
     row: Buffer  # of each entry
     column: Buffer  # of each entry
-    product_start: Buffer  # of each entry: the products to take from it, as ...
-    left: Buffer  # ... pairs of earlier entries
-    right: Buffer
-    row_start: Buffer  # the entries again, row by row and without the diagonal, ...
-    row_entry: Buffer
-    row_column: Buffer  # ... and the column of each
+    target: Buffer  # for each pair of entries in one column: the entry that their product is taken from
 
 
 def symmetric_lu(matrix: sparse.sparray) -> SuperLU:
@@ -77,68 +73,62 @@ def _heights(columns: list[list[int]]) -> list[int]:
 
 
 def _pattern(columns: list[list[int]], order: np.ndarray) -> Pattern:
-    size, counts = len(columns), [len(rows) for rows in columns]
-    start = np.cumsum([0, *counts])
-    row, column = np.concatenate(columns), np.repeat(np.arange(size), counts)
-    pairs = [
-        np.add(np.tril_indices(count - 1), first + 1) for first, count in zip(start, counts, strict=False)
-    ]
-    left, right = np.concatenate(pairs, axis=1)
-    target = np.searchsorted(column * size + row, row[right] * size + row[left])
-    by_target = np.argsort(target, kind="stable")
-    off_diagonal = np.flatnonzero(row != column)
-    by_row = off_diagonal[np.argsort(row[off_diagonal], kind="stable")]
+    size, counts = len(columns), [len(rows) - 1 for rows in columns]
+    start = np.cumsum([size, *counts])
+    rank = np.argsort(order)
+    row = np.array([*rank, *(row for rows in columns for row in rows[1:])])
+    column = np.append(rank, np.repeat(np.arange(size), counts))
+    pairs = [np.add(np.triu_indices(count), first) for first, count in zip(start, counts, strict=False)]
+    upper, lower = row[np.concatenate(pairs, axis=1)]
+    keys = column * size + row
+    by_key = np.argsort(keys)
     return Pattern(
+        order=indices_of(order),
         column_start=indices_of(start),
         row=indices_of(order[row]),
         column=indices_of(order[column]),
-        product_start=indices_of(np.searchsorted(target[by_target], np.arange(len(row) + 1))),
-        left=indices_of(left[by_target]),
-        right=indices_of(right[by_target]),
-        row_start=indices_of(np.searchsorted(row[by_row], np.arange(size + 1))),
-        row_entry=indices_of(by_row),
-        row_column=indices_of(order[column[by_row]]),
+        target=indices_of(by_key[np.searchsorted(keys[by_key], upper * size + lower)]),
     )
 
 
 @step
 def factorise(pattern: Pattern, factor: Buffer, floor: Lanes) -> None:
-    """Turn a matrix, laid out as the pattern says, into L. The diagonal is stored inverted.
+    """Turn a matrix, laid out as the pattern says, into its factor `L = U D`, where U has a unit diagonal.
 
-    No pivot falls below `floor`, so a matrix that is singular within its rounding error still factorises.
+    The inverse of D takes the diagonal's place. No pivot falls below `floor`, so a matrix that is singular
+    within its rounding error still factorises.
     """
-    for pivot in range(len(pattern.column_start) - 1):
-        diagonal = pattern.column_start[pivot]
-        square = factor[diagonal]
-        for product in range(pattern.product_start[diagonal], pattern.product_start[diagonal + 1]):
-            earlier = factor[pattern.left[product]]
-            square -= earlier * earlier
-        inverse = 1 / sqrt(maximum(square, floor + _SMALLEST_PIVOT * factor[diagonal]))
-        factor[diagonal] = inverse
-        for entry in range(diagonal + 1, pattern.column_start[pivot + 1]):
-            value = factor[entry]
-            for product in range(pattern.product_start[entry], pattern.product_start[entry + 1]):
-                value -= factor[pattern.left[product]] * factor[pattern.right[product]]
-            factor[entry] = value * inverse
+    for pivot in range(len(pattern.order)):
+        factor[pivot] *= 1 + RIDGE
+    targets = pattern.target
+    for index in range(len(pattern.order)):
+        pivot = pattern.order[index]
+        inverse = 1 / maximum(factor[pivot], floor)
+        column = factor[pattern.column_start[index] : pattern.column_start[index + 1]]
+        for entry in range(len(column)):
+            multiplier = column[entry] * inverse
+            for other in range(len(column) - entry):
+                factor[targets[other]] -= multiplier * column[entry + other]
+            targets = targets[len(column) - entry :]
+            column[entry] = multiplier
+        factor[pivot] = sqrt(inverse)
 
 
 @step
 def solve_lower(pattern: Pattern, factor: Buffer, vector: Buffer) -> None:
     """Replace `vector` by `inverse(L) @ vector`."""
-    for pivot in range(len(pattern.column_start) - 1):
-        diagonal = pattern.column_start[pivot]
-        value = vector[pattern.row[diagonal]]
-        for index in range(pattern.row_start[pivot], pattern.row_start[pivot + 1]):
-            value -= factor[pattern.row_entry[index]] * vector[pattern.row_column[index]]
-        vector[pattern.row[diagonal]] = value * factor[diagonal]
+    for entry in range(len(pattern.order), len(pattern.row)):
+        vector[pattern.row[entry]] -= factor[entry] * vector[pattern.column[entry]]
+    for pivot in range(len(pattern.order)):
+        vector[pivot] *= factor[pivot]
 
 
 @step
 def solve_upper(pattern: Pattern, factor: Buffer, vector: Buffer) -> None:
     """Replace `vector` by `inverse(L.T) @ vector`."""
-    for pivot in range(len(pattern.column_start) - 2, -1, -1):
-        diagonal = pattern.column_start[pivot]
-        value = vector[pattern.row[diagonal]]
-        for entry in range(pattern.column_start[pivot + 1] - 1, diagonal, -1):
+    for index in range(len(pattern.order) - 1, -1, -1):
+        pivot = pattern.order[index]
+        value = vector[pivot] * factor[pivot]
+        for entry in range(pattern.column_start[index + 1] - 1, pattern.column_start[index] - 1, -1):
             value -= factor[entry] * vector[pattern.row[entry]]
-        vector[pattern.row[diagonal]] = value * factor[diagonal]
+        vector[pivot] = value

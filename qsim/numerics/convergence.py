@@ -8,7 +8,6 @@ from scipy import fft, special
 
 GOOD_RHAT = 1.01
 GOOD_ESS = 400
-FEWEST_DRAWS = 8
 
 
 def convergence(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

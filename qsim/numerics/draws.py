@@ -28,7 +28,7 @@ def generators(seeds: Sequence[Seed]) -> Buffer:
 
 
 @inline
-def _load(random: Buffer) -> State:
+def streams(random: Buffer) -> State:
     return random[0], random[1], random[2], random[3]
 
 
@@ -51,20 +51,31 @@ def _unit(bits: Lanes) -> Lanes:
 
 
 @inline
-def _normal_pair(state: State) -> tuple[Lanes, Lanes, State]:
-    """Box and Muller's method. Half the angle is drawn, since its sine and cosine have short series."""
+def _radius(uniform: Lanes) -> Lanes:
+    """The length of a pair of normal draws, as in Box and Muller's method."""
+    return sqrt(-2 * log(uniform))
+
+
+@inline
+def _turn(radius: Lanes, uniform: Lanes) -> tuple[Lanes, Lanes]:
+    """The pair itself. Half its angle is drawn, since the sine and cosine of that have short series."""
+    half = math.pi * uniform - math.pi / 2
+    sine, cosine = half * polynomial(_SINE, half * half), polynomial(_COSINE, half * half)
+    scaled = 2 * radius * sine
+    return scaled * cosine, radius - scaled * sine
+
+
+@inline
+def _normal(state: State) -> tuple[Lanes, State]:
     radial, state = _advance(state)
     angular, state = _advance(state)
-    radius = sqrt(-2 * log(_unit(radial)))
-    half = single(angular) * (math.pi * 2.0**-32)
-    sine, cosine = half * polynomial(_SINE, half * half), polynomial(_COSINE, half * half)
-    return radius * (2 * sine * cosine), radius * (1 - 2 * sine * sine), state
+    return _turn(_radius(_unit(radial)), _unit(angular))[0], state
 
 
 @step
 def fill_uniform(random: Buffer, out: Buffer) -> None:
     """Fill float32 lanes with draws from (0, 1]."""
-    state = _load(random)
+    state = streams(random)
     for index in range(len(out)):
         bits, state = _advance(state)
         out[index] = _unit(bits)
@@ -73,30 +84,35 @@ def fill_uniform(random: Buffer, out: Buffer) -> None:
 
 @step
 def fill_normal(random: Buffer, out: Buffer) -> None:
-    """Fill float32 lanes with standard normal draws."""
-    state = _load(random)
-    for index in range(0, len(out), 2):
-        out[min(index + 1, len(out) - 1)], out[index], state = _normal_pair(state)
-    _store(random, state)
+    """Fill float32 lanes with standard normal draws. The processor overlaps short loops better than one."""
+    fill_uniform(random, out)
+    pairs = len(out) // 2
+    for index in range(pairs):
+        out[index] = _radius(out[index])
+    for index in range(pairs):
+        out[index], out[pairs + index] = _turn(out[index], out[pairs + index])
+    if len(out) % 2:
+        out[2 * pairs] = single(normal(random))
 
 
 @inline
 def uniform(random: Buffer) -> Lanes:
     """A float64 draw from (0, 1]."""
-    bits, state = _advance(_load(random))
+    bits, state = _advance(streams(random))
     _store(random, state)
     return double(_unit(bits))
 
 
 @step
 def normal(random: Buffer) -> Lanes:
-    draw, _, state = _normal_pair(_load(random))
+    draw, state = _normal(streams(random))
     _store(random, state)
     return double(draw)
 
 
 @inline
-def _advance_where(random: Buffer, lanes: Lanes, state: State) -> None:
+def set_streams_where(random: Buffer, lanes: Lanes, state: State) -> None:
+    """Move some lanes' generators alone, so that no chain depends on its neighbours."""
     for word in range(4):
         random[word] = where(lanes, state[word], random[word])
 
@@ -109,9 +125,9 @@ def gamma(random: Buffer, shape: Lanes) -> Lanes:
     width = 1 / sqrt(9 * centre)
     draw, pending = centre, centre > 0
     while any_lane(pending):
-        noise, _, state = _normal_pair(_load(random))
+        noise, state = _normal(streams(random))
         bits, state = _advance(state)
-        _advance_where(random, pending, state)
+        set_streams_where(random, pending, state)
         root = 1 + width * double(noise)
         cube = root * root * root
         bound = 0.5 * double(noise * noise) + centre * (1 - cube + log(abs(cube)))
@@ -144,10 +160,10 @@ def _draw_about_mode(random: Buffer, rising: Lanes, falling: Lanes) -> Lanes:
     area = top + right_decay + left_decay
     draw, pending = area, area > 0
     while any_lane(pending):
-        place, state = _advance(_load(random))
+        place, state = _advance(streams(random))
         depth, state = _advance(state)
         height, state = _advance(state)
-        _advance_where(random, pending, state)
+        set_streams_where(random, pending, state)
         position, into_tail = area * double(_unit(place)), -double(log(_unit(depth)))
         left = position > top + right_decay
         in_tail = where(left, -left_edge - left_decay * into_tail, right_edge + right_decay * into_tail)

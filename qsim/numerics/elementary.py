@@ -24,11 +24,15 @@ _EXP = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 
 @inline
 def polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
-    """Horner's rule, for at least two coefficients with the highest power first."""
-    value = coefficients[0] * x + coefficients[1]
-    for index in range(2, len(coefficients)):
-        value = value * x + coefficients[index]
-    return value
+    """Horner's rule, for at least four coefficients with the highest power first.
+
+    It runs over the even and the odd powers side by side, since each step must wait for the one before.
+    """
+    square = x * x
+    ahead, behind = coefficients[0] * square + coefficients[2], coefficients[1] * square + coefficients[3]
+    for index in range(4, len(coefficients)):
+        ahead, behind = behind, ahead * square + coefficients[index]
+    return ahead * x + behind
 
 
 @inline

@@ -18,7 +18,7 @@ from qsim.records.seed import Seed
 from qsim.terms.design import SplineSettings, build_design
 from tests.reference import problem_of
 
-ROWS, TAU, SWEEPS, BATCHES = 14, 0.2, 40, 400
+ROWS, TAU, SWEEPS, BATCHES = 14, 0.2, 39, 400
 SIGMA_PRIOR, BANDWIDTH = (4.0, 0.6), 0.5
 OPTIONS = {
     "nbpss": {"a": 3, "b": 0.4, "r": 0.02, "pi_prior": (2, 1), "share_pi": "linear"},
@@ -27,6 +27,8 @@ OPTIONS = {
 # A curve with its slope, linked slopes, a map of two parts and an island, groups, and a surface.
 MIXED = "y ~ s(x, knots=5) + u + v + mrf(region) + re(group)"
 SURFACE = "y ~ te(x, u, knots=4) + sm(v, knots=4)"
+# Curves in a run, and a map in one piece, which is mostly drawn region by region.
+CURVES = "y ~ s(x, knots=5) + s(u, knots=4) + mrf(district)"
 
 
 def small_layout(formula, centring, order):
@@ -35,7 +37,9 @@ def small_layout(formula, centring, order):
     columns = {"x": x, "u": u, "v": u + 0.2 * random.normal(size=ROWS), "y": x}
     columns |= {"region": random.integers(0, 7, ROWS).astype(float), "group": np.arange(ROWS) % 3.0}
     regions = RegionMap(tuple("01234567"), np.array([[0, 1], [1, 2], [0, 2], [2, 7], [3, 4], [4, 5]]))
-    problem = problem_of(columns, formula, {"region": regions})
+    districts = RegionMap(regions.names, np.vstack([regions.edges, [[2, 3], [5, 6], [0, 6]]]))
+    maps = {"region": regions, "district": districts}
+    problem = problem_of(columns | {"district": columns["region"]}, formula, maps)
     design = build_design(problem.formula.effects, problem.data, SplineSettings(difference_order=order))
     return lay_out(design, problem.data.covariates, centring)
 
@@ -142,6 +146,7 @@ def statistics(draws):
         ("nbpss", MIXED, "coefficients", 2, False),
         ("nbpss", MIXED, "data", 3, True),
         ("nbpss", SURFACE, "data", 2, False),
+        ("nbpss", CURVES, "coefficients", 2, False),
         ("lasso", MIXED, "coefficients", 2, False),
         ("lasso", MIXED, "data", 1, True),
     ],

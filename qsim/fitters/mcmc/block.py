@@ -8,20 +8,29 @@ coefficients rather than their new values, so single precision in G cannot move 
 import math
 from typing import Any, NamedTuple
 
-from qsim.fitters.mcmc.passes import (
-    GeneralRows,
-    SplineRows,
+from qsim.fitters.mcmc.curve import Curve, CurveWork, apply_curve, gather_curve
+from qsim.fitters.mcmc.general import (
+    General,
     apply_general,
-    apply_spline,
+    factorise_general,
     gather_general,
-    gather_spline,
+    multiply_general,
 )
-from qsim.numerics.cholesky import Pattern, factorise, solve_lower, solve_upper
+from qsim.numerics.band import (
+    BAND,
+    factorise_band,
+    multiply_band,
+    solve_lower_band,
+    solve_upper_band,
+    trace_band,
+)
+from qsim.numerics.cholesky import solve_lower, solve_upper
 from qsim.numerics.draws import fill_normal
 from qsim.numerics.jit import inline, step
 from qsim.numerics.lane_arrays import Buffer
 from qsim.numerics.lanes import Lanes, double, maximum, sqrt
-from qsim.numerics.sparse_rows import SparseRows, row_product
+from qsim.numerics.sparse_rows import row_product
+from qsim.numerics.vectors import add_multiple, clear, copy, dot, sum_of
 from qsim.priors.interface import Evidence, update_variance
 
 INTERCEPT, DISCARDED = 0, 1  # the first two places in `State.coefficients`
@@ -30,6 +39,10 @@ INTERCEPT, DISCARDED = 0, 1  # the first two places in `State.coefficients`
 # a random walk where blocks and latent weights pull against each other.
 _OVERSHOOT = 0.8
 _NOISE = math.sqrt(1 - _OVERSHOOT**2)
+
+# A map's factor costs as much as ten curves. Drawing its regions one by one mixes as well in all but the
+# broadest patterns, and a joint draw now and then renews those.
+_SWEEPS_PER_JOINT_MAP = 8
 
 # Relative to G's mean diagonal: a smaller variance would drown G in K / v, and a smaller pivot is
 # within G's rounding error.
@@ -54,32 +67,11 @@ class Free(NamedTuple):
     effect: int  # a slope's
 
 
-class Precision(NamedTuple):
-    """How each entry of the factor's pattern starts out as an entry of `G + K / v`."""
-
-    gram_entry: Buffer  # into `Work.gram`, whose place 0 is always zero
-    penalty: Buffer
-    part_of_column: Buffer
-
-
-class GramRows(NamedTuple):
-    """G as symmetric sparse rows."""
-
-    start: Buffer
-    column: Buffer
-    entry: Buffer
-
-
 class Block(NamedTuple):
     first: int  # its place in `State.coefficients`
     size: int
-    gram_entries: int
-    spline: SplineRows  # one of these two is empty
-    general: GeneralRows
-    pattern: Pattern
-    precision: Precision
-    gram: GramRows
-    penalty: SparseRows
+    curve: Curve  # one of these two is empty
+    general: General
     parts: Buffer
     free: Buffer  # the intercept first, and a slope last
 
@@ -93,66 +85,73 @@ class State(NamedTuple):
 class Work(NamedTuple):
     """Scratch memory, which all blocks share."""
 
-    gram: Buffer
-    gradient: Buffer
+    gram: Buffer  # of a general block
+    gradient: Buffer  # of the log likelihood
     factor: Buffer
-    inverse_variance: Buffer  # by part
+    inverse_variances: Buffer  # by part
+    fitted: Buffer  # G @ g for one part
     mean: Buffer  # of the whitened change
     change: Buffer
     normals: Buffer  # whitened, orthonormal functionals of the free directions
     noise: Buffer
+    curve: CurveWork
 
 
 @inline
-def update_block(block: Block, state: State, prior: Any, rows: Buffer, work: Work, random: Buffer) -> None:
-    gram, gradient = work.gram[1 : 1 + block.gram_entries], work.gradient[: block.size]
-    is_spline = len(block.spline.interval) > 0
-    if is_spline:
-        gather_spline(block.spline, rows, gram, gradient)
+def update_block(
+    block: Block, sweep: int, state: State, prior: Any, rows: Buffer, work: Work, random: Buffer
+) -> None:
+    mean_diagonal = _gather(block, rows, work) * (1 / block.size)
+    _add_prior(block, state, _SMALLEST_VARIANCE / mean_diagonal, work)
+    fill_normal(random, work.noise[: block.size])
+    if len(block.general.neighbours) and sweep % _SWEEPS_PER_JOINT_MAP:
+        _draw_by_region(block.general, work)
     else:
-        gather_general(block.general, rows, gram, gradient)
-    factorise(block.pattern, work.factor, _assemble_precision(block, state.variances, work))
-    _draw_whitened_change(block, state, work, random)
-    for index in range(1, len(block.free)):
-        _constrain(block, index, state, prior, work, random)
-    solve_upper(block.pattern, work.factor, work.change)
+        _factorise(block, _SMALLEST_PIVOT * mean_diagonal, work)
+        _draw_jointly(block, state, prior, work, random)
     _add_change(block, state.coefficients, work.change)
     for index in range(len(block.parts)):
-        _rescale(block, block.parts[index], state, prior, work, random)
-    if is_spline:
-        apply_spline(block.spline, work.change, rows)
-    else:
-        apply_general(block.general, work.change, rows)
+        _rescale(block, index, state, prior, work, random)
+    _apply(block, rows, work)
+
+
+@inline
+def _add_prior(block: Block, state: State, smallest_variance: Lanes, work: Work) -> None:
+    """Find each part's `1 / v`, and put the gradient of the log posterior in `work.mean`."""
+    copy(work.gradient[: block.size], work.mean)
+    for index in range(len(block.parts)):
+        part = block.parts[index]
+        inverse = work.inverse_variances[index] = 1 / maximum(state.variances[part.effect], smallest_variance)
+        penalised = state.penalised[block.first + part.first : block.first + part.stop]
+        add_multiple(penalised, -inverse, work.mean[part.first :])
+
+
+@inline
+def _draw_jointly(block: Block, state: State, prior: Any, work: Work, random: Buffer) -> None:
+    """Multiplied by L', the change has independent components of unit variance."""
+    _solve_lower(block, work.factor, work.mean)
+    for column in range(block.size):
+        work.change[column] = _overshoot(work.mean[column], work.noise[column])
+    for index in range(1, len(block.free)):
+        _constrain(block, index, state, prior, work, random)
+    _solve_upper(block, work.factor, work.change)
 
 
 @step
-def _assemble_precision(block: Block, variances: Buffer, work: Work) -> Lanes:
-    """Lay `G + K / v` out for factorising, and return the floor for its pivots."""
-    pattern, precision = block.pattern, block.precision
-    trace = double(0)
-    for pivot in range(block.size):
-        trace += work.gram[precision.gram_entry[pattern.column_start[pivot]]]
-    smallest = _SMALLEST_VARIANCE * block.size / trace
-    for index in range(len(block.parts)):
-        work.inverse_variance[index] = 1 / maximum(variances[block.parts[index].effect], smallest)
-    for entry in range(len(pattern.row)):
-        inverse_variance = work.inverse_variance[precision.part_of_column[pattern.column[entry]]]
-        work.factor[entry] = (
-            work.gram[precision.gram_entry[entry]] + precision.penalty[entry] * inverse_variance
-        )
-    return _SMALLEST_PIVOT * trace / block.size
+def _draw_by_region(general: General, work: Work) -> None:
+    """Draw each region's change given the others, which needs no factor."""
+    penalty, inverse_variance = general.parts[0].penalty, work.inverse_variances[0]
+    clear(work.change[: len(general.neighbours)])
+    for region in range(len(general.neighbours)):
+        sd = 1 / sqrt(work.gram[region] + general.neighbours[region] * inverse_variance)
+        gradient = work.mean[region] - row_product(penalty, region, work.change) * inverse_variance
+        work.change[region] = sd * _overshoot(sd * gradient, work.noise[region])
 
 
 @inline
-def _draw_whitened_change(block: Block, state: State, work: Work, random: Buffer) -> None:
-    """Multiplied by L', the change has independent components of unit variance."""
-    for column in range(block.size):
-        inverse_variance = work.inverse_variance[block.precision.part_of_column[column]]
-        work.mean[column] = work.gradient[column] - state.penalised[block.first + column] * inverse_variance
-    solve_lower(block.pattern, work.factor, work.mean)
-    fill_normal(random, work.noise[: block.size])
-    for column in range(block.size):
-        work.change[column] = (1 + _OVERSHOOT) * work.mean[column] + _NOISE * double(work.noise[column])
+def _overshoot(mean: Lanes, normal: Lanes) -> Lanes:
+    """A change whose conditional law has unit variance."""
+    return (1 + _OVERSHOOT) * mean + _NOISE * double(normal)
 
 
 @inline
@@ -160,28 +159,26 @@ def _constrain(block: Block, index: int, state: State, prior: Any, work: Work, r
     """Set the change along one free direction: to zero, or to the change that is drawn for a slope."""
     free = block.free[index]
     normal, sd = _whiten_functional(block, index, work)
-    drawn, wanted = _dot(normal, work.change), double(0)
+    drawn, wanted = dot(normal, work.change), double(0)
     if free.owner != DISCARDED:
-        mean = _dot(normal, work.mean)
+        mean = dot(normal, work.mean)
         old = state.coefficients[free.owner]
         noise = drawn - (1 + _OVERSHOOT) * mean
         new = _draw_slope(free.effect, old, old + sd * mean, sd, noise, state.variances, prior, random)
         wanted = (new - old) / sd
-    _add_multiple(normal, wanted - drawn, work.change)
+    add_multiple(normal, wanted - drawn, work.change)
 
 
 @step
 def _whiten_functional(block: Block, index: int, work: Work) -> tuple[Buffer, Lanes]:
     """The unit normal of a constraint, given the earlier ones, and the sd of what it measures."""
-    functional = block.free[index].functional
     normal = work.normals[(index - 1) * block.size : index * block.size]
-    for column in range(block.size):
-        normal[column] = functional[column]
-    solve_lower(block.pattern, work.factor, normal)
+    copy(block.free[index].functional, normal)
+    _solve_lower(block, work.factor, normal)
     for earlier in range(index - 1):
         other = work.normals[earlier * block.size : (earlier + 1) * block.size]
-        _add_multiple(other, -_dot(other, normal), normal)
-    sd = sqrt(_dot(normal, normal))
+        add_multiple(other, -dot(other, normal), normal)
+    sd = sqrt(dot(normal, normal))
     inverse_sd = 1 / sd
     for column in range(block.size):
         normal[column] *= inverse_sd
@@ -212,53 +209,90 @@ def _draw_slope(
 def _add_change(block: Block, coefficients: Buffer, change: Buffer) -> None:
     """Add the change, and hand what lies along each free direction to its owner."""
     own = coefficients[block.first : block.first + block.size]
-    _add_multiple(change[: block.size], 1.0, own)
+    add_multiple(change[: block.size], 1.0, own)
     for index in range(len(block.free)):
         free = block.free[index]
-        amount = _dot(free.functional, own)
-        _add_multiple(free.direction, -amount, own)
+        amount = dot(free.functional, own)
+        add_multiple(free.direction, -amount, own)
         coefficients[free.owner] += amount
 
 
 @inline
-def _rescale(block: Block, part: Part, state: State, prior: Any, work: Work, random: Buffer) -> None:
+def _rescale(block: Block, index: int, state: State, prior: Any, work: Work, random: Buffer) -> None:
     """Let the prior draw an effect's variance, and scale the effect as it says. No row is visited."""
-    own, penalised = state.coefficients[block.first :], state.penalised[block.first :]
-    evidence = _weigh(block, part, own, penalised, work)
-    factor = update_variance(prior, part.effect, evidence, state.variances, random)
-    for column in range(part.first, part.stop):
-        work.change[column] += (factor - 1) * own[column]
+    part = block.parts[index]
+    first, stop = block.first + part.first, block.first + part.stop
+    own, penalised, change = (
+        state.coefficients[first:stop],
+        state.penalised[first:stop],
+        work.change[part.first :],
+    )
+    factor = update_variance(
+        prior, part.effect, _weigh(block, index, own, penalised, work), state.variances, random
+    )
+    for column in range(len(own)):
+        change[column] += (factor - 1) * own[column]
         own[column] *= factor
         penalised[column] *= factor
 
 
 @step
-def _weigh(block: Block, part: Part, own: Buffer, penalised: Buffer, work: Work) -> Evidence:
-    roughness = pull = quadratic = double(0)
-    for column in range(part.first, part.stop):
-        penalised[column] = row_product(block.penalty, column, own)
-        gradient, fitted = work.gradient[column], double(0)
-        for index in range(block.gram.start[column], block.gram.start[column + 1]):
-            other, entry = block.gram.column[index], work.gram[block.gram.entry[index]]
-            gradient -= entry * work.change[other]
-            if part.first <= other < part.stop:
-                fitted += entry * own[other]
-        roughness += own[column] * penalised[column]
-        pull += own[column] * gradient
-        quadratic += own[column] * fitted
-    quadratic = maximum(quadratic, 0)  # rounding can push it below, for an effect that the data do not see
-    return Evidence(roughness, pull + quadratic, quadratic)
+def _weigh(block: Block, index: int, own: Buffer, penalised: Buffer, work: Work) -> Evidence:
+    fitted, first = work.fitted[: block.size], block.parts[index].first
+    if _is_curve(block):
+        multiply_band(block.curve.penalty, own, penalised)
+        multiply_band(work.curve.gram[: BAND * block.size], own, fitted)
+    else:
+        multiply_general(block.general.parts[index], work.gram, own, penalised, fitted)
+    # Rounding can push this below zero, for an effect that the data do not see.
+    quadratic = maximum(dot(own, fitted[first:]), 0)
+    pull = dot(own, work.gradient[first:]) - dot(fitted, work.change)
+    return Evidence(dot(own, penalised), pull + quadratic, quadratic)
 
 
 @inline
-def _dot(first: Buffer, second: Buffer) -> Lanes:
-    product = double(0)
-    for index in range(len(first)):
-        product += first[index] * second[index]
-    return product
+def _is_curve(block: Block) -> bool:
+    return len(block.curve.interval) > 0
 
 
 @inline
-def _add_multiple(vector: Buffer, multiple: Lanes, target: Buffer) -> None:
-    for index in range(len(vector)):
-        target[index] += multiple * vector[index]
+def _gather(block: Block, rows: Buffer, work: Work) -> Lanes:
+    """Sum G and the gradient over the rows, and return G's trace."""
+    gradient = work.gradient[: block.size]
+    if _is_curve(block):
+        gather_curve(block.curve, rows, work.curve, gradient)
+        return trace_band(work.curve.gram[: BAND * block.size])
+    gather_general(block.general, rows, work.gram, gradient)
+    return sum_of(work.gram[: block.size])
+
+
+@inline
+def _factorise(block: Block, floor: Lanes, work: Work) -> None:
+    if _is_curve(block):
+        factorise_band(work.curve.gram, block.curve.penalty, work.inverse_variances[0], floor, work.factor)
+    else:
+        factorise_general(block.general, work.gram, work.inverse_variances, floor, work.factor)
+
+
+@inline
+def _solve_lower(block: Block, factor: Buffer, vector: Buffer) -> None:
+    if _is_curve(block):
+        solve_lower_band(factor, vector[: block.size])
+    else:
+        solve_lower(block.general.pattern, factor, vector)
+
+
+@inline
+def _solve_upper(block: Block, factor: Buffer, vector: Buffer) -> None:
+    if _is_curve(block):
+        solve_upper_band(factor, vector[: block.size])
+    else:
+        solve_upper(block.general.pattern, factor, vector)
+
+
+@inline
+def _apply(block: Block, rows: Buffer, work: Work) -> None:
+    if _is_curve(block):
+        apply_curve(block.curve, work.change[: block.size], rows, work.curve.cubics)
+    else:
+        apply_general(block.general, work.change, rows)

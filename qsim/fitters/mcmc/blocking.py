@@ -26,6 +26,10 @@ class Grouping:
     terms: tuple[Term, ...]
     slope: Linear | None = None
 
+    @property
+    def curve(self) -> Spline | None:
+        return next((term for term in self.terms if isinstance(term, Spline)), None)
+
 
 def group_terms(terms: Sequence[Term], covariates: Covariates) -> list[Grouping]:
     slopes = {term.columns: term for term in terms if isinstance(term, Linear)}

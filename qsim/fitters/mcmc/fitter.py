@@ -1,30 +1,31 @@
 """The sampler as a fitter: from settings to lanes, and from posteriors to fits."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from qsim.fitters.additive import AdditiveModel
+from qsim.fitters.batches import grouped, lane_batches
 from qsim.fitters.contract import Problem
-from qsim.fitters.mcmc.calibration import Calibration
+from qsim.fitters.mcmc.chains import Chains
 from qsim.fitters.mcmc.layout import Layout, lay_out
 from qsim.fitters.mcmc.options import SamplerOptions
-from qsim.fitters.mcmc.posterior import Posterior, Run, check_memory
+from qsim.fitters.mcmc.posterior import Posterior, Sampling, check_memory
 from qsim.fitters.mcmc.target import Target
-from qsim.numerics.intervals import simultaneous_band, summarise_rows
+from qsim.fitters.selection import excludes_zero
 from qsim.numerics.lanes import WIDTH
-from qsim.records.fit import INTERVAL_LEVEL, Failure, Fit, Selection, Setting
+from qsim.records.fit import Failure, Fit, Selection, Setting
 from qsim.terms.base import Term
 from qsim.terms.design import SplineSettings, build_design
 
 
 def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit | Failure]:
     done = 0
-    for alike in _grouped(settings, lambda options: options.design_key):
+    for alike in grouped(settings, lambda options: options.design_key):
         target = prepare(problem, alike[0].options)
-        for batch in _batches(alike):
+        for batch in lane_batches(alike, lambda options: options.batch_key):
             progress = partial(_report, problem, done / len(settings), len(batch) / len(settings))
             yield from _fit_batch(target, batch, progress)
             done += len(batch)
@@ -32,22 +33,6 @@ def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit | Failure
 
 def _report(problem: Problem, before: float, weight: float, share: float) -> None:
     problem.progress(before + weight * share)
-
-
-def _grouped(settings: Sequence[Setting], key: Callable[[SamplerOptions], Hashable]) -> list[list[Setting]]:
-    groups = defaultdict(list)
-    for setting in settings:
-        groups[key(setting.options)].append(setting)
-    return list(groups.values())
-
-
-def _batches(settings: Sequence[Setting]) -> list[list[Setting]]:
-    """Settings that can run side by side, as many at a time as fill the lanes."""
-    batches = []
-    for alike in _grouped(settings, lambda options: options.batch_key):
-        size = max(WIDTH // alike[0].options.chains, 1)
-        batches += [alike[first : first + size] for first in range(0, len(alike), size)]
-    return batches
 
 
 def prepare(problem: Problem, options: SamplerOptions) -> Target:
@@ -62,17 +47,28 @@ def _fit_batch(
 ) -> Iterator[Fit | Failure]:
     options = settings[0].options
     check_memory(options, target.layout.design.size)
-    calibrations = [target.calibration(setting) for setting in settings]
-    lanes = list(map(target.lanes, settings, calibrations))
-    run = Run(target.layout, lanes, target.spread(options), target.prior_unit)
-    for index, posterior in run.posteriors(progress):
-        yield _result(target, settings[index], calibrations[index], posterior)
+    lanes = [lane for setting in settings for lane in target.lanes(setting)]
+    batches = [
+        Chains(target.layout, lanes[first : first + WIDTH], target.spread(options), target.prior_unit)
+        for first in range(0, len(lanes), WIDTH)
+    ]
+    sampling = Sampling(batches, len(settings), options, _monitor(target.layout))
+    for index, posterior in sampling.posteriors(progress):
+        yield _result(target, settings[index], posterior)
 
 
-def _result(
-    target: Target, setting: Setting, calibration: Calibration | None, posterior: Posterior
-) -> Fit | Failure:
-    response = target.problem.response
+def _monitor(layout: Layout) -> sparse.csr_array:
+    """The quantities whose convergence is judged: the intercept, each effect at two rows, and sigma."""
+    one = sparse.eye_array(1)
+    effects = [
+        ready.landmarks[sorted({ready.landmarks.shape[0] // 4, 3 * ready.landmarks.shape[0] // 4})]
+        for ready in layout.prepared.values()
+    ]
+    return sparse.csr_array(sparse.block_diag([one, *effects, one]), dtype=np.float32)
+
+
+def _result(target: Target, setting: Setting, posterior: Posterior) -> Fit | Failure:
+    response, calibration = target.problem.response, target.calibration(setting)
     if not posterior.is_finite:
         return Failure(setting, response, "the chain left the finite numbers")
     coefficients = posterior.mean * target.scale
@@ -103,14 +99,8 @@ def _selections(layout: Layout, model: AdditiveModel, inclusion: np.ndarray | No
 
 
 def _excludes_zero(layout: Layout, model: AdditiveModel, term: Term) -> bool:
-    """Whether a slope's interval, or the simultaneous band of any other effect, leaves out zero."""
     assert model.deviations is not None
     rows, landmarks = layout.design.slices[term.name], layout.prepared[term].landmarks
     estimate, deviations = landmarks @ model.coefficients[rows], landmarks @ model.deviations[rows]
-    if term.size == 1:
-        _, below, above = summarise_rows(deviations, INTERVAL_LEVEL)[:, 0]
-        return not below <= -estimate[0] <= above
-    if len(term.columns) == 1 and not layout.prepared[term].directions.size:
-        # The common level of a set of groups belongs to the intercept; only their differences count.
-        estimate, deviations = estimate - estimate.mean(), deviations - deviations.mean(axis=0)
-    return bool((np.abs(estimate) > simultaneous_band(deviations, INTERVAL_LEVEL)).any())
+    is_groups = len(term.columns) == 1 and not layout.prepared[term].directions.size
+    return excludes_zero(estimate, deviations, centred=is_groups)

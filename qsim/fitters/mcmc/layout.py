@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy import sparse
 
-from qsim.fitters.mcmc.block import DISCARDED, INTERCEPT, Block, Free, GramRows, Part, Precision, Work
+from qsim.fitters.mcmc.block import DISCARDED, INTERCEPT, Block, Free, Part, Work
+from qsim.fitters.mcmc.block_layout import NO_CURVE, NO_GENERAL, lay_out_curve, lay_out_general
 from qsim.fitters.mcmc.blocking import Grouping, group_terms, null_directions
+from qsim.fitters.mcmc.curve import Curve, CurveWork
 from qsim.fitters.mcmc.likelihood import NOISE_ROWS
-from qsim.fitters.mcmc.passes import BAND, GeneralRows, SplineRows
-from qsim.numerics.cholesky import Pattern, analyse
-from qsim.numerics.lane_arrays import Buffer, empty_lanes, indices_of, numbers_of, records_of
-from qsim.numerics.sparse_rows import sparse_rows
+from qsim.numerics.band import BAND
+from qsim.numerics.lane_arrays import Buffer, empty_lanes, numbers_of, records_of
 from qsim.priors.elicitation import effect_scale
 from qsim.priors.interface import EffectScale
 from qsim.records.dataset import Covariates
 from qsim.terms.base import Term
 from qsim.terms.design import Design
+from qsim.terms.field import Field
 from qsim.terms.linear import Linear
 from qsim.terms.spline import Spline
-
-_LONGEST_SEGMENT = 256  # rows that are summed in single precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +52,13 @@ def lay_out(design: Design, covariates: Covariates, centring: str) -> Layout:
     prepared = {term: _prepare(index, term, covariates, centring) for index, term in enumerate(design.terms)}
     place = np.full(design.size, INTERCEPT)
     blocks, first = [], DISCARDED + 1
-    for grouping in group_terms(design.terms, covariates):
-        block, parts = _build_block(grouping, prepared, covariates, first)
-        for term, part in zip(grouping.terms, parts, strict=True):
+    groupings = group_terms(design.terms, covariates)
+    splines = [None, *(grouping.curve for grouping in groupings), None]
+    for previous, grouping, following in zip(splines, groupings, splines[2:], strict=False):
+        spline = grouping.curve
+        curve = lay_out_curve(spline, previous, covariates, following is None) if spline else NO_CURVE
+        block = _build_block(grouping, prepared, curve, covariates.rows, first)
+        for term, part in zip(grouping.terms, block.parts.owns, strict=True):
             place[design.slices[term.name]] = first + np.arange(part.first, part.stop)
         if grouping.slope:
             place[design.slices[grouping.slope.name]] = first + block.size
@@ -79,49 +83,42 @@ def _prepare(index: int, term: Term, covariates: Covariates, centring: str) -> P
 
 def _work(blocks: Sequence[Block]) -> Work:
     size = max(block.size for block in blocks)
+    band = max(len(block.curve.penalty) for block in blocks)
     return Work(
-        gram=empty_lanes(1 + max(block.gram_entries for block in blocks)),
+        gram=empty_lanes(max(len(block.general.pattern_entry) for block in blocks)),
         gradient=empty_lanes(size),
-        factor=empty_lanes(max(len(block.pattern.row) for block in blocks)),
-        inverse_variance=empty_lanes(size),
+        factor=empty_lanes(max(band, *(len(block.general.pattern.row) for block in blocks))),
+        inverse_variances=empty_lanes(size),
+        fitted=empty_lanes(size),
         mean=empty_lanes(size),
         change=empty_lanes(size),
         normals=empty_lanes(max(block.size * len(block.free) for block in blocks)),
         noise=empty_lanes(max(size, NOISE_ROWS), np.float32),
+        curve=CurveWork(*(empty_lanes(length, np.float32) for length in (band, band, band // BAND))),
     )
 
 
 def _build_block(
-    grouping: Grouping, prepared: Mapping[Term, Prepared], covariates: Covariates, first: int
-) -> tuple[Block, list[Part]]:
+    grouping: Grouping, prepared: Mapping[Term, Prepared], curve: Curve, rows: int, first: int
+) -> Block:
     members = [prepared[term] for term in grouping.terms]
-    basis, penalty, directions, functionals = _join(members, covariates.rows)
+    basis, penalty, directions, functionals = _join(members, rows)
     size = basis.shape[1]
-    ends = np.cumsum([0, *(term.size for term in grouping.terms)]).tolist()
-    parts = [Part(member.index, ends[index], ends[index + 1]) for index, member in enumerate(members)]
+    spans = [slice(*ends) for ends in pairwise(accumulate((term.size for term in grouping.terms), initial=0))]
+    parts = [Part(member.index, span.start, span.stop) for member, span in zip(members, spans, strict=True)]
     free = [
         Free(numbers_of(direction), numbers_of(functional), DISCARDED if index else INTERCEPT, 0)
         for index, (direction, functional) in enumerate(zip(directions.T, functionals, strict=True))
     ]
-    spline = next((term for term in grouping.terms if isinstance(term, Spline)), None)
-    if spline and grouping.slope:
-        free = _carry_slope(free, spline, grouping.slope, first + size, prepared[grouping.slope].index)
-    general, entries = (_NO_GENERAL_ROWS, _band_entries(size)) if spline else _general_rows(basis)
-    pattern = analyse(entries + abs(penalty))
-    block = Block(
-        first=first,
-        size=size,
-        gram_entries=int(entries.max()),
-        spline=_spline_rows(spline, covariates) if spline else _NO_SPLINE_ROWS,
-        general=general,
-        pattern=pattern,
-        precision=_precision(pattern, entries, penalty, ends),
-        gram=GramRows(indices_of(entries.indptr), indices_of(entries.indices), indices_of(entries.data)),
-        penalty=sparse_rows(penalty),
-        parts=records_of(parts, like=Part(0, 0, 0)),
-        free=records_of(free),
+    if grouping.curve and grouping.slope:
+        free = _carry_slope(
+            free, grouping.curve, grouping.slope, first + size, prepared[grouping.slope].index
+        )
+    is_one_map = len(free) == 1 and any(
+        isinstance(term, Field) and term.size == size for term in grouping.terms
     )
-    return block, parts
+    general = NO_GENERAL if grouping.curve else lay_out_general(basis, penalty, spans, is_one_map)
+    return Block(first, size, curve, general, records_of(parts, like=Part(0, 0, 0)), records_of(free))
 
 
 def _join(
@@ -161,59 +158,3 @@ def _carry_slope(free: list[Free], spline: Spline, slope: Linear, owner: int, ef
         *others,
         Free(numbers_of(stretch * linear.direction.values + offset), numbers_of(functional), owner, effect),
     ]
-
-
-def _symmetric(lower: np.ndarray, upper: np.ndarray, numbers: np.ndarray, size: int) -> sparse.csr_array:
-    triangle = sparse.csr_array((numbers, (lower, upper)), (size, size))
-    return triangle.maximum(triangle.T)
-
-
-def _band_entries(size: int) -> sparse.csr_array:
-    """Where each entry of a spline's Gram matrix lies in `Work.gram`."""
-    column, offset = np.divmod(np.arange(BAND * size), BAND)
-    inside = np.flatnonzero(column + offset < size)
-    return _symmetric((column + offset)[inside], column[inside], inside + 1, size)
-
-
-def _spline_rows(spline: Spline, covariates: Covariates) -> SplineRows:
-    interval, local = spline.locate(covariates)
-    order = np.argsort(interval, kind="stable")
-    interval = interval[order]
-    rank = np.arange(len(order)) - np.searchsorted(interval, interval)
-    starts = np.flatnonzero(rank % _LONGEST_SEGMENT == 0)
-    return SplineRows(
-        indices_of([*starts, len(order)]),
-        indices_of(interval[starts]),
-        indices_of(2 * order),
-        numbers_of(local[order], np.float32),
-    )
-
-
-def _general_rows(basis: sparse.csr_array) -> tuple[GeneralRows, sparse.csr_array]:
-    """The matrices that sum a block's rows, and where each entry of its Gram matrix lies in `Work.gram`."""
-    rows, size = basis.shape
-    columns, values = basis.indices.reshape(rows, -1), basis.data.reshape(rows, -1)
-    lower, upper = np.tril_indices(columns.shape[1])
-    keys, entry = np.unique(
-        columns[:, lower].astype(np.int64) * size + columns[:, upper], return_inverse=True
-    )
-    weight_place = 2 * np.arange(rows)
-    products = (values[:, lower] * values[:, upper]).ravel()
-    gram = sparse.csr_array((products, (entry.ravel(), np.repeat(weight_place, len(lower)))))
-    residual_place = np.repeat(weight_place + 1, columns.shape[1])
-    gradient = sparse.csr_array((basis.data, (basis.indices, residual_place)), (size, 2 * rows))
-    general = GeneralRows(sparse_rows(gram), sparse_rows(gradient), sparse_rows(basis))
-    return general, _symmetric(*np.divmod(keys, size), np.arange(len(keys)) + 1, size)
-
-
-def _precision(
-    pattern: Pattern, entries: sparse.csr_array, penalty: sparse.csr_array, ends: list[int]
-) -> Precision:
-    where = pattern.row.values, pattern.column.values
-    # The intercept's own column has no penalty, so any part will do for it.
-    part = np.searchsorted(ends[1:-1], np.arange(penalty.shape[0]), side="right")
-    return Precision(indices_of(entries[where]), numbers_of(penalty[where]), indices_of(part))
-
-
-_NO_SPLINE_ROWS = SplineRows(indices_of([0]), indices_of([]), indices_of([]), numbers_of([], np.float32))
-_NO_GENERAL_ROWS = GeneralRows(*[sparse_rows(sparse.csr_array((0, 1)))] * 3)

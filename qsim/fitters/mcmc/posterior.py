@@ -7,8 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from qsim.errors import InputError
-from qsim.fitters.mcmc.chains import Chains, Lane
-from qsim.fitters.mcmc.layout import Layout
 from qsim.fitters.mcmc.options import ChainOptions
 from qsim.fitters.mcmc.record import RecordedChains
 from qsim.numerics.convergence import GOOD_ESS, summarise_convergence
@@ -137,27 +135,3 @@ class Sampling:
         return Posterior(
             mean, draws[:-1], draws[-1], np.mean(inclusions, axis=0) if inclusions else None, diagnostics
         )
-
-
-class Run(Sampling):
-    """The chains of the additive sampler. Each setting is a list of lanes."""
-
-    def __init__(
-        self, layout: Layout, settings: Sequence[Sequence[Lane]], spread: np.ndarray, unit: float
-    ) -> None:
-        lanes = [lane for setting in settings for lane in setting]
-        batches = [
-            Chains(layout, lanes[first : first + WIDTH], spread, unit)
-            for first in range(0, len(lanes), WIDTH)
-        ]
-        super().__init__(batches, len(settings), lanes[0].options, _monitor(layout))
-
-
-def _monitor(layout: Layout) -> sparse.csr_array:
-    """The quantities whose convergence is judged: the intercept, each effect at two rows, and sigma."""
-    one = sparse.eye_array(1)
-    effects = [
-        ready.landmarks[sorted({ready.landmarks.shape[0] // 4, 3 * ready.landmarks.shape[0] // 4})]
-        for ready in layout.prepared.values()
-    ]
-    return sparse.csr_array(sparse.block_diag([one, *effects, one]), dtype=np.float32)

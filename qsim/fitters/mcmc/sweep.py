@@ -25,5 +25,5 @@ def advance(
         update_likelihood(likelihood, work.noise, random)
         begin_sweep(prior, state.variances, random)
         for index in range(len(blocks)):
-            update_block(blocks[index], state, prior, likelihood.rows, work, random)
+            update_block(blocks[index], record.done + iteration, state, prior, likelihood.rows, work, random)
         keep(record, iteration, state.coefficients, likelihood.sigma[0])

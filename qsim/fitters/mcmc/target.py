@@ -1,11 +1,10 @@
 """What the chains of a setting sample: the response in standard units, and its working likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from qsim.errors import InputError
 from qsim.families import quantile
 from qsim.fitters.contract import Problem
 from qsim.fitters.mcmc.calibration import Calibration, calibrate
@@ -13,6 +12,7 @@ from qsim.fitters.mcmc.chains import Lane
 from qsim.fitters.mcmc.layout import Layout
 from qsim.fitters.mcmc.options import SamplerOptions
 from qsim.fitters.mcmc.pilot import Pilot, run_pilot
+from qsim.fitters.requirements import require_varying
 from qsim.records.fit import Setting
 from qsim.records.seed import Seed
 
@@ -24,12 +24,12 @@ class Target:
     problem: Problem
     layout: Layout
     units: str
+    _calibrations: dict[float, Calibration] = field(default_factory=dict)  # by tau
 
     @cached_property
     def y(self) -> np.ndarray:
         y = self.problem.data.response(self.problem.response)
-        if np.ptp(y) == 0:
-            raise InputError(f"the response '{self.problem.response}' has the same value in every row")
+        require_varying(y, self.problem.response)
         return y
 
     @cached_property
@@ -59,21 +59,23 @@ class Target:
         return self.pilot.spread if options.calibrate else np.ones(len(self.y))
 
     def calibration(self, setting: Setting) -> Calibration | None:
-        return (
-            calibrate(self.pilot.law, setting.tau, self.pilot.leverage) if setting.options.calibrate else None
-        )
+        if not setting.options.calibrate:
+            return None
+        if setting.tau not in self._calibrations:
+            self._calibrations[setting.tau] = calibrate(self.pilot.law, setting.tau, self.pilot.leverage)
+        return self._calibrations[setting.tau]
 
     def seed(self, setting: Setting) -> Seed:
         return self.problem.seed.child(setting.options.model_dump(), setting.tau)
 
-    def lanes(self, setting: Setting, calibration: Calibration | None) -> list[Lane]:
+    def lanes(self, setting: Setting) -> list[Lane]:
         """One lane for each of the setting's chains."""
         options, response, fixed = setting.options, self.response, {}
         information = float(len(response))  # as if no covariate explained anything
         if self.units == "response":
             shape, rate = options.sigma_prior
             options = options.model_copy(update={"sigma_prior": (shape, rate / self.scale)})
-        if calibration:
+        if calibration := self.calibration(setting):
             response = response + calibration.shift * self.pilot.spread
             fixed = {"sigma": calibration.sigma, "bandwidth": calibration.bandwidth}
             information = calibration.information * np.sum(self.pilot.spread**-2)

@@ -57,7 +57,7 @@ class JointChains(RecordedChains):
         first = len(self.state.coefficients) + layout.responses
         above = np.flatnonzero(np.triu(np.ones((layout.responses,) * 2), 1))
         visits = (
-            sum(len(block.x) * len(block.place) + len(block.pattern.left) for block in layout.blocks) // 4
+            sum(len(block.x) * len(block.place) + len(block.pattern.target) for block in layout.blocks) // 4
         )
         super().__init__(self.state.parameters, np.r_[:first, first + above], visits + 1)
 

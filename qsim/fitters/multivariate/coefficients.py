@@ -7,12 +7,13 @@ diag(1 / variances)`. The prior makes that positive definite, however few or col
 import math
 from typing import NamedTuple
 
-from qsim.fitters.multivariate.state import CHUNK, Model, State, Work, clear, dot, weigh
+from qsim.fitters.multivariate.state import CHUNK, Model, State, Work, weigh
 from qsim.numerics.cholesky import Pattern, factorise, solve_lower, solve_upper
 from qsim.numerics.draws import fill_normal
 from qsim.numerics.jit import step
 from qsim.numerics.lane_arrays import Buffer
 from qsim.numerics.lanes import double
+from qsim.numerics.vectors import clear, dot
 
 # Adler's over-relaxation: a draw lands on the far side of its conditional mean, which saves the chain
 # a random walk between B and W.
@@ -69,11 +70,9 @@ def _assemble(block: Block, state: State, work: Work) -> None:
     responses, columns, pattern = len(state.inverse_scale), len(block.column_sums), block.pattern
     for entry in range(len(pattern.row)):
         work.factor[entry] = work.precision[block.precision_entry[entry]] * work.gram[block.gram_entry[entry]]
-    for pivot in range(len(block.place)):
-        diagonal = pattern.column_start[pivot]
-        index = pattern.row[diagonal]
+    for index in range(len(block.place)):
         inverse_variance = 1 / state.variances[block.variance[index]]
-        work.factor[diagonal] += inverse_variance
+        work.factor[index] += inverse_variance
         work.change[index] = -state.coefficients[block.place[index]] * inverse_variance
     for response in range(responses):
         for other in range(responses):

@@ -6,12 +6,13 @@ other response, must then move together. So each single step has a twin that mov
 
 from typing import NamedTuple
 
-from qsim.fitters.multivariate.state import CHUNK, Model, State, Work, clear, dot, sum_of, weigh
-from qsim.numerics.draws import generalised_inverse_gaussian, normal, uniform
+from qsim.fitters.multivariate.state import CHUNK, Model, State, Work, weigh
+from qsim.numerics.draws import generalised_inverse_gaussian, normal, set_streams_where, streams, uniform
 from qsim.numerics.elementary import log
 from qsim.numerics.jit import inline, step
 from qsim.numerics.lane_arrays import Buffer
 from qsim.numerics.lanes import Lanes, any_lane, double, sqrt, where
+from qsim.numerics.vectors import clear, dot, sum_of
 
 _ALIKE = 0.9  # a correlation above which two scales are also moved together
 _MOST_SHRINKS = 200  # by then a slice's bracket is narrower than rounding
@@ -93,10 +94,10 @@ def _modified_half_normal(power: Lanes, linear: Lanes, quadratic: Lanes, random:
     mode = (linear + sqrt(linear * linear + 4 * quadratic * power)) / (2 * quadratic)
     draw, pending = mode, mode > 0
     while any_lane(pending):
-        before = _streams(random)
+        before = streams(random)
         ratio = 1 + normal(random) / (mode * sqrt(quadratic))
         rejected = (ratio <= 0) | (log(uniform(random)) > power * (log(abs(ratio)) - ratio + 1))
-        _rewind(random, ~pending, before)
+        set_streams_where(random, ~pending, before)
         draw = where(pending, mode * ratio, draw)
         pending &= rejected
     return draw
@@ -175,9 +176,9 @@ def _slice(corner: _Pair, spread: _Pair, power: Lanes, random: Buffer) -> Lanes:
     low, high = -1 / (root + corner.cross), 1 / (root - corner.cross)
     level, change, pending = log(uniform(random)), double(0), root > 0
     for _ in range(_MOST_SHRINKS):
-        before = _streams(random)
+        before = streams(random)
         trial = low + (high - low) * uniform(random)
-        _rewind(random, ~pending, before)
+        set_streams_where(random, ~pending, before)
         ratio, weights = _woodbury(corner, trial)
         trace = (
             weights.first * spread.first + weights.second * spread.second + 2 * weights.cross * spread.cross
@@ -205,15 +206,3 @@ def _rescale(model: Model, state: State, total_latent: Lanes, work: Work, random
     for row in range(rows):
         state.latent[row] *= factor
         state.weight[row] *= inverse_factor
-
-
-@inline
-def _streams(random: Buffer) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    return random[0], random[1], random[2], random[3]
-
-
-@inline
-def _rewind(random: Buffer, lanes: Lanes, streams: tuple[Lanes, Lanes, Lanes, Lanes]) -> None:
-    """Lanes that are done give their numbers back, so that no chain depends on its neighbours."""
-    for word in range(4):
-        random[word] = where(lanes, streams[word], random[word])

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from qsim.numerics.jit import inline
 from qsim.numerics.lane_arrays import Buffer
-from qsim.numerics.lanes import Lanes, double
 
 CHUNK = 128  # rows that are worked on at once, so that they stay in the cache
 
@@ -54,35 +53,6 @@ class Work(NamedTuple):
     pull: Buffer
     factor: Buffer
     change: Buffer
-
-
-@inline
-def dot(first: Buffer, second: Buffer) -> Lanes:
-    """Over the length of `first`, in four sums that the processor can overlap."""
-    a = b = c = d = double(0)
-    whole = len(first) - len(first) % 4
-    for index in range(0, whole, 4):
-        a += first[index] * second[index]
-        b += first[index + 1] * second[index + 1]
-        c += first[index + 2] * second[index + 2]
-        d += first[index + 3] * second[index + 3]
-    for index in range(whole, len(first)):
-        a += first[index] * second[index]
-    return (a + b) + (c + d)
-
-
-@inline
-def sum_of(values: Buffer) -> Lanes:
-    total = double(0)
-    for index in range(len(values)):
-        total += values[index]
-    return total
-
-
-@inline
-def clear(values: Buffer) -> None:
-    for index in range(len(values)):
-        values[index] = 0
 
 
 @inline

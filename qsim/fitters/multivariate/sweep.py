@@ -4,10 +4,11 @@ from qsim.fitters.mcmc.record import Record, keep
 from qsim.fitters.multivariate.coefficients import update_block
 from qsim.fitters.multivariate.dependence import update_dependence
 from qsim.fitters.multivariate.latents import update_latents
-from qsim.fitters.multivariate.state import Model, State, Work, dot
+from qsim.fitters.multivariate.state import Model, State, Work
 from qsim.numerics.jit import inline, kernel
 from qsim.numerics.lane_arrays import Buffer
 from qsim.numerics.lanes import sqrt
+from qsim.numerics.vectors import dot
 from qsim.priors.l_half import HalfPenalty, draw_variances
 
 
