@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from qsim.errors import InputError, unknown
 
@@ -13,13 +13,27 @@ KNOT_LIMITS = (4, 200)
 _NAME = r"`[^`]+`|[\w.]+"
 _TOKEN = re.compile(rf"{_NAME}|\S")
 _RANGE = re.compile(r"(.*?)(\d{1,9})\.\.\1(\d{1,9})")
-_KEYWORDS = {"lin": (), "sm": ("knots",), "s": ("knots",), "mrf": (), "re": ("by",), "te": ("knots",)}
 _HINTS = {
     "*": "write x + z + x:z for an interaction",
     "-": "put a name with spaces or signs in backticks; the intercept cannot be removed",
 }
 
 Item = TypeVar("Item")
+
+
+class Kind(NamedTuple):
+    role: Literal["line", "curve", "groups"]  # how its columns are read, its truth is judged and it is drawn
+    keywords: tuple[str, ...] = ()
+
+
+KINDS = {
+    "lin": Kind("line"),
+    "sm": Kind("curve", ("knots",)),
+    "s": Kind("curve", ("knots",)),
+    "mrf": Kind("groups"),
+    "re": Kind("groups", ("by",)),
+    "te": Kind("curve", ("knots",)),
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,10 @@ class Effect:
     columns: tuple[str, ...]
     by: str | None = None
     knots: int | None = None
+
+    @property
+    def role(self) -> str:
+        return KINDS[self.kind].role
 
     @property
     def name(self) -> str:
@@ -55,15 +73,15 @@ class Formula:
     @property
     def number_columns(self) -> set[str]:
         """The covariates that must be numbers: those of curves, surfaces and random slopes."""
-        curved = (effect for effect in self.effects if effect.kind in ("sm", "te"))
+        curved = (effect for effect in self.effects if effect.role == "curve")
         slopes = {effect.by for effect in self.effects if effect.by}
         return slopes.union(*(effect.columns for effect in curved))
 
     @property
     def group_columns(self) -> set[str]:
         """The covariates that serve as labels alone, whatever they hold."""
-        linear = (effect.columns for effect in self.effects if effect.kind == "lin")
-        grouping = {effect.columns[0] for effect in self.effects if effect.kind in ("re", "mrf")}
+        linear = (effect.columns for effect in self.effects if effect.role == "line")
+        grouping = {effect.columns[0] for effect in self.effects if effect.role == "groups"}
         return grouping.difference(self.number_columns, *linear)
 
     @property
@@ -167,8 +185,8 @@ class _Parser:
         kind = self.peek()
         if self.peek(1) != "(":
             return self.linear()
-        if kind not in _KEYWORDS:
-            raise self.error(unknown("term", kind, _KEYWORDS))
+        if kind not in KINDS:
+            raise self.error(unknown("term", kind, KINDS))
         self.position += 2
         effects = self.linear() if kind == "lin" else self.surface() if kind == "te" else self.single(kind)
         self.expect(")")
@@ -202,8 +220,8 @@ class _Parser:
         values = {}
         while self.accept(","):
             keyword = self.one_name()
-            if keyword not in _KEYWORDS[kind]:
-                raise self.error(unknown(f"argument of {kind}()", keyword, _KEYWORDS[kind]))
+            if keyword not in KINDS[kind].keywords:
+                raise self.error(unknown(f"argument of {kind}()", keyword, KINDS[kind].keywords))
             self.expect("=")
             values[keyword] = self.one_name()
         return values.get("by"), self.knots(values["knots"]) if "knots" in values else None
