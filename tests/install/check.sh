@@ -27,13 +27,18 @@ oldest) sed -nE 's/^    "(.+)>=(.+)",$/\1==\2.*/p' "$checkout/pyproject.toml" >b
 *) echo "dependencies are newest or oldest, not '$dependencies'" >&2 && exit 2 ;;
 esac
 
+mkdir source
 case $source in
 wheel)
     install --target builder build
     PYTHONPATH=builder python -m build --outdir dist "$checkout" | tail -n 1
     install dist/*.whl
+    tar -xf dist/*.tar.gz -C source --strip-components 1
     ;;
-git) install "git+file://$checkout" ;;
+git)
+    install "git+file://$checkout"
+    git -C "$checkout" archive HEAD | tar -x -C source
+    ;;
 *) echo "the source is wheel or git, not '$source'" >&2 && exit 2 ;;
 esac
 pip check
@@ -69,7 +74,7 @@ set +x
 
 if (($#)); then
     install pytest hypothesis
-    cp -r "$checkout"/{tests,examples,pyproject.toml} .
+    cp -r ../source/{tests,examples,pyproject.toml} .
     pytest --quiet "$@"
 fi
 echo "qsim works on $(python --version), installed from $source with the $dependencies dependencies"
