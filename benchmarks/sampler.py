@@ -5,6 +5,7 @@
 A run's effective draws are the posterior variance of a fitted value over the variance of its estimate between
 runs, pooled over the rows. BayesX's posterior sd serves both programs, and both get the same warm-up and
 iterations. A qsim run is a fit of eight chains. Only sampling is timed: a short run is taken from a long one.
+A slope's effective draws are its bulk effective sample size over all chains; each program has its own worst.
 """
 
 import json
@@ -16,11 +17,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sampler_peer import BAYESX, NO_BAYESX, run_bayesx
+from sampler_peer import BAYESX, NO_BAYESX, Run, run_bayesx
 from threadpoolctl import threadpool_limits
 
 from qsim.fitters.contract import Problem
 from qsim.fitters.registry import find_method
+from qsim.numerics.convergence import convergence
 from qsim.readers import read_dataset
 from qsim.records.fit import Setting
 from qsim.records.seed import Seed
@@ -30,12 +32,10 @@ DATA = Path(__file__).parents[1] / "tests" / "data"
 FORMULA = parse_formula("y ~ s(x1..x16) + mrf(region)")
 CHAINS, THIN = 8, 10
 
-Program = Callable[[int, int, int, int], tuple[float, pd.DataFrame]]
+Program = Callable[[int, int, int, int], Run]
 
 
-def run_qsim(
-    name: str, case: Path, seed: int, warmup: int, iterations: int, thin: int
-) -> tuple[float, pd.DataFrame]:
+def run_qsim(name: str, case: Path, seed: int, warmup: int, iterations: int, thin: int) -> Run:
     data = read_dataset(case / "data.csv", ["y"], FORMULA.columns, {"region": case / "map.gra"}).data
     method, tau = find_method(name), json.loads((case / "expected.json").read_text())["tau"]
     chain = {"chains": CHAINS, "warmup": warmup, "iterations": iterations, "thin": thin}
@@ -45,41 +45,53 @@ def run_qsim(
     )
     seconds = time.process_time() - start
     prediction = fit.model.predict(data.covariates)
-    return seconds, pd.DataFrame({"estimate": prediction.estimate, "sd": prediction.sd})
+    places = [fit.model.design.slices[name].start for name in fit.model.slopes()]
+    slopes = fit.model.coefficients[places, None] + fit.model.deviations[places]
+    fitted = pd.DataFrame({"estimate": prediction.estimate, "sd": prediction.sd})
+    return Run(seconds, fitted, slopes.reshape(len(slopes), CHAINS, -1))
 
 
 def seconds_per_iteration(program: Program) -> float:
     """Both runs keep 100 draws, so set-up and output cancel. The first short run warms any cache."""
-    short = min(program(1, 100, 200, 2)[0] for _ in range(2))
-    return (program(1, 100, 3200, 32)[0] - short) / 3000
+    short = min(program(1, 100, 200, 2).seconds for _ in range(2))
+    return (program(1, 100, 3200, 32).seconds - short) / 3000
 
 
-def repeat(program: Program, runs: int, iterations: int) -> list[pd.DataFrame]:
-    return [program(seed, iterations // 5, iterations, THIN)[1] for seed in range(1, runs + 1)]
+def repeat(program: Program, runs: int, iterations: int) -> list[Run]:
+    return [program(seed, iterations // 5, iterations, THIN) for seed in range(1, runs + 1)]
 
 
-def effective_draws(fits: list[pd.DataFrame], posterior_variance: np.ndarray) -> float:
-    return float(1 / np.mean(np.var([fit.estimate for fit in fits], axis=0, ddof=1) / posterior_variance))
+def effective_draws(runs: list[Run], posterior_variance: np.ndarray) -> dict[str, float]:
+    """Per run."""
+    between = np.var([run.fitted.estimate for run in runs], axis=0, ddof=1)
+    slopes, _ = convergence(np.concatenate([run.slopes for run in runs], axis=1))
+    return {
+        "fitted values": 1 / np.mean(between / posterior_variance),
+        "worst slope": slopes.min() / len(runs),
+    }
 
 
-def compare(case: Path, runs: int, iterations: int) -> None:
+def compare(case: Path, count: int, iterations: int) -> None:
     programs = {"BayesX": partial(run_bayesx, case)} if BAYESX else {}
     programs["qsim"] = partial(run_qsim, "nbpss", case)
-    fits = {name: repeat(program, runs, iterations) for name, program in programs.items()}
-    variance = np.mean([fit.sd**2 for fit in next(iter(fits.values()))], axis=0)
+    runs = {name: repeat(program, count, iterations) for name, program in programs.items()}
+    variance = np.mean([run.fitted.sd**2 for run in next(iter(runs.values()))], axis=0)
     print(f"n = {len(variance)}")
     steps, rates = {}, {}
     for name, program in programs.items():
         steps[name], chains = seconds_per_iteration(program), CHAINS if name == "qsim" else 1
-        draws = effective_draws(fits[name], variance)
-        rates[name] = draws / (steps[name] * iterations)
-        print(
-            f"  {name}: {1e6 * steps[name] / chains:,.1f} us per iteration and chain, "
-            f"{chains * iterations / draws:.1f} iterations per effective draw, "
-            f"{rates[name]:,.0f} per CPU second"
-        )
-    if BAYESX:
-        print(f"  qsim gives {rates['qsim'] / rates['BayesX']:.0f} times the effective draws per CPU second")
+        print(f"  {name}: {1e6 * steps[name] / chains:,.1f} us per iteration and chain")
+        for quantity, draws in effective_draws(runs[name], variance).items():
+            rate = rates[name, quantity] = draws / (steps[name] * iterations)
+            print(
+                f"    {quantity}: {chains * iterations / draws:.1f} iterations per effective draw, "
+                f"{rate:,.1f} per CPU second"
+                + (
+                    f", {rate / rates['BayesX', quantity]:,.0f} times BayesX"
+                    if BAYESX and name == "qsim"
+                    else ""
+                )
+            )
     lasso = seconds_per_iteration(partial(run_qsim, "lasso", case))
     print(f"  an iteration of the lasso costs {lasso / steps['qsim']:.2f} times one of NBPSS", flush=True)
 

@@ -1,4 +1,4 @@
-"""Run BayesX on a reference case. It serves sampler.py."""
+"""Run BayesX on a reference case."""
 
 import json
 import os
@@ -8,7 +8,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 BAYESX = shutil.which(os.environ.get("BAYESX", ""))
@@ -21,8 +23,13 @@ _TERM_OPTIONS = {
 }
 
 
-def run_bayesx(case: Path, seed: int, warmup: int, iterations: int, thin: int) -> tuple[float, pd.DataFrame]:
-    """One chain: its CPU seconds, and each row's `estimate` and `sd`."""
+class Run(NamedTuple):
+    seconds: float  # of CPU
+    fitted: pd.DataFrame  # each row's `estimate` and `sd`
+    slopes: np.ndarray  # (slopes, chains, draws)
+
+
+def run_bayesx(case: Path, seed: int, warmup: int, iterations: int, thin: int) -> Run:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         pd.read_csv(case / "data.csv").to_csv(folder / "data.raw", sep=" ", index=False)
@@ -38,9 +45,10 @@ def run_bayesx(case: Path, seed: int, warmup: int, iterations: int, thin: int) -
         if result is None:
             sys.exit(f"BayesX failed:\n{log[-1000:].decode(errors='replace')}")
         fitted = pd.read_csv(result, sep=r"\s+")
+        slopes = np.loadtxt(next(folder.glob("*_LinearEffects_ssvs_sample.raw")), skiprows=1)[:, 1:]
     # It reports quantiles and no sd.
     sd = (fitted.pqu97p5_pred - fitted.pqu2p5_pred) / (2 * 1.96)
-    return seconds, pd.DataFrame({"estimate": fitted.pmean_pred, "sd": sd})
+    return Run(seconds, pd.DataFrame({"estimate": fitted.pmean_pred, "sd": sd}), slopes.T[:, None])
 
 
 def _program(folder: Path, case: dict, chain: str) -> str:
@@ -58,5 +66,6 @@ def _program(folder: Path, case: dict, chain: str) -> str:
         f"fit.outfile = {folder}/fit",
         f"fit.hregress y = {' + '.join(terms)}, family=quantreg "
         f"quantile={case['tau']} predict=full {chain} using rows",
+        "fit.getsample",
     ]
     return "\n".join(lines) + "\n"

@@ -1,7 +1,7 @@
 """Symmetric matrices with three diagonals on each side of the main one, as a cubic spline has.
 
 The entry (row, row - offset) lies at `BAND * row + offset`, and is zero where that column does not exist.
-Each step needs only the last three rows, which stay in registers: thrice as fast as following a pattern.
+Each step needs only the last three rows, which stay in registers. That makes it faster than `cholesky`.
 """
 
 import numpy as np

@@ -40,8 +40,8 @@ INTERCEPT, DISCARDED = 0, 1  # the first two places in `State.coefficients`
 _OVERSHOOT = 0.8
 _NOISE = math.sqrt(1 - _OVERSHOOT**2)
 
-# A map's factor costs as much as ten curves. Drawing its regions one by one mixes as well in all but the
-# broadest patterns, and a joint draw now and then renews those.
+# A map's factor is the dearest part of a sweep, so most sweeps draw its regions one by one. That is
+# slow to change broad patterns, which the joint draws renew.
 _SWEEPS_PER_JOINT_MAP = 8
 
 # Relative to G's mean diagonal: a smaller variance would drown G in K / v, and a smaller pivot is

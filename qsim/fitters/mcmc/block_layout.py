@@ -97,7 +97,9 @@ def _part(own: slice, pattern: Pattern, penalty: sparse.csr_array, numbers: spar
 _NO_INDICES, _NO_ROWS = indices_of([]), sparse_rows(sparse.csr_array((0, 1)))
 _NOWHERE = _positions(np.empty(0), np.empty(0))
 _NO_PART = GeneralPart(_NO_ROWS, _NO_INDICES, numbers_of([]), _NO_INDICES, _NO_INDICES, _NO_INDICES)
-NO_CURVE = Curve(*[_NO_INDICES] * 3, numbers_of([], np.float32), _NOWHERE, _NOWHERE, numbers_of([]))
+NO_CURVE = Curve(
+    _NO_INDICES, _NO_INDICES, _NO_INDICES, numbers_of([], np.float32), _NOWHERE, _NOWHERE, numbers_of([])
+)
 NO_GENERAL = General(
     _NO_ROWS,
     _NO_ROWS,

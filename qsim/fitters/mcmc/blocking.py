@@ -30,6 +30,11 @@ class Grouping:
     def curve(self) -> Spline | None:
         return next((term for term in self.terms if isinstance(term, Spline)), None)
 
+    @property
+    def is_map(self) -> bool:
+        """Whether this is a map with some neighbours, so that it holds the intercept in its own columns."""
+        return any(isinstance(term, Field) and len(term.edges) for term in self.terms)
+
 
 def group_terms(terms: Sequence[Term], covariates: Covariates) -> list[Grouping]:
     slopes = {term.columns: term for term in terms if isinstance(term, Linear)}

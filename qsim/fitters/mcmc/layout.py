@@ -19,7 +19,6 @@ from qsim.priors.interface import EffectScale
 from qsim.records.dataset import Covariates
 from qsim.terms.base import Term
 from qsim.terms.design import Design
-from qsim.terms.field import Field
 from qsim.terms.linear import Linear
 from qsim.terms.spline import Spline
 
@@ -53,12 +52,9 @@ def lay_out(design: Design, covariates: Covariates, centring: str) -> Layout:
     place = np.full(design.size, INTERCEPT)
     blocks, first = [], DISCARDED + 1
     groupings = group_terms(design.terms, covariates)
-    splines = [None, *(grouping.curve for grouping in groupings), None]
-    for previous, grouping, following in zip(splines, groupings, splines[2:], strict=False):
-        spline = grouping.curve
-        curve = lay_out_curve(spline, previous, covariates, following is None) if spline else NO_CURVE
-        block = _build_block(grouping, prepared, curve, covariates.rows, first)
-        for term, part in zip(grouping.terms, block.parts.owns, strict=True):
+    for grouping, curve in zip(groupings, _lay_out_curves(groupings, covariates), strict=True):
+        block, parts = _build_block(grouping, prepared, curve, covariates.rows, first)
+        for term, part in zip(grouping.terms, parts, strict=True):
             place[design.slices[term.name]] = first + np.arange(part.first, part.stop)
         if grouping.slope:
             place[design.slices[grouping.slope.name]] = first + block.size
@@ -70,6 +66,15 @@ def lay_out(design: Design, covariates: Covariates, centring: str) -> Layout:
     ]
     matrix = design.matrix(covariates)
     return Layout(design, matrix, prepared, scales, records_of(blocks), _work(blocks), first, place)
+
+
+def _lay_out_curves(groupings: Sequence[Grouping], covariates: Covariates) -> list[Curve]:
+    """Each block's curve, whose pass depends on the blocks before and after it."""
+    splines = [grouping.curve for grouping in groupings]
+    return [
+        lay_out_curve(spline, previous, covariates, is_last=following is None) if spline else NO_CURVE
+        for previous, spline, following in zip([None, *splines], splines, [*splines[1:], None], strict=False)
+    ]
 
 
 def _prepare(index: int, term: Term, covariates: Covariates, centring: str) -> Prepared:
@@ -100,7 +105,7 @@ def _work(blocks: Sequence[Block]) -> Work:
 
 def _build_block(
     grouping: Grouping, prepared: Mapping[Term, Prepared], curve: Curve, rows: int, first: int
-) -> Block:
+) -> tuple[Block, list[Part]]:
     members = [prepared[term] for term in grouping.terms]
     basis, penalty, directions, functionals = _join(members, rows)
     size = basis.shape[1]
@@ -114,11 +119,9 @@ def _build_block(
         free = _carry_slope(
             free, grouping.curve, grouping.slope, first + size, prepared[grouping.slope].index
         )
-    is_one_map = len(free) == 1 and any(
-        isinstance(term, Field) and term.size == size for term in grouping.terms
-    )
+    is_one_map = grouping.is_map and len(free) == 1
     general = NO_GENERAL if grouping.curve else lay_out_general(basis, penalty, spans, is_one_map)
-    return Block(first, size, curve, general, records_of(parts, like=Part(0, 0, 0)), records_of(free))
+    return Block(first, size, curve, general, records_of(parts, like=Part(0, 0, 0)), records_of(free)), parts
 
 
 def _join(
