@@ -7,15 +7,15 @@ import numpy as np
 from scipy import special
 
 from qsim.errors import InputError, listing
-from qsim.fitters.additive import AdditiveModel, summarise_draws
+from qsim.fitters.additive import AdditiveModel
 from qsim.fitters.contract import Problem
 from qsim.fitters.linear.regression import Refits, Regression, SimplexError
+from qsim.fitters.requirements import require_dense_size
+from qsim.fitters.selection import excludes_zero
 from qsim.records.fit import INTERVAL_LEVEL, Failure, Fit, Selection, Setting
 from qsim.records.seed import Seed
 from qsim.terms.design import Design, SplineSettings, build_design
 
-MOST_COEFFICIENTS = 2_000
-MOST_CELLS = 100_000_000
 _COLLINEAR = 1e-9  # a singular value this far below the largest counts as zero
 _WEIGHTS_PER_CALL = 500_000
 
@@ -57,12 +57,7 @@ def _orthogonal_columns(design: Design, problem: Problem) -> tuple[np.ndarray, n
     effect, and the effects of a column's categories sum to zero.
     """
     rows = problem.data.rows
-    if design.size > MOST_COEFFICIENTS or design.size * rows > MOST_CELLS:
-        widest = max(design.terms, key=lambda term: term.size)
-        raise InputError(
-            f"linear: {design.size:,} coefficients on {rows:,} rows are past its limits of "
-            f"{MOST_COEFFICIENTS:,} coefficients and {MOST_CELLS:,} cells; {widest.name} has {widest.size:,}"
-        )
+    require_dense_size("linear", design, rows)
     centred = design.matrix(problem.data.covariates)[:, 1:].toarray()
     means = centred.mean(axis=0)
     centred -= means
@@ -92,8 +87,7 @@ def _is_selected(model: AdditiveModel, effect: str) -> bool:
     rows = model.design.slices[effect]
     estimate, deviations = model.coefficients[rows], model.deviations[rows]
     if len(estimate) == 1:
-        _, _, lower, upper = summarise_draws(estimate, deviations)
-        return bool(np.sign(lower) * np.sign(upper) > 0)  # type: ignore[arg-type]
+        return excludes_zero(estimate, deviations)
     variances, directions = np.linalg.eigh(np.cov(deviations))
     varying = variances > 1e-10 * variances.max()
     statistic = np.sum((estimate @ directions[:, varying]) ** 2 / variances[varying])

@@ -1,11 +1,11 @@
 """Exact quantile regression on a matrix of full rank, and its refits under other weights."""
 
 import numpy as np
-from scipy import linalg
 
 from qsim.errors import QsimError
 from qsim.families.quantile import spread
 from qsim.fitters.linear.simplex import FAILED, Program, Vertex, solve
+from qsim.fitters.linear.start import first_basis
 from qsim.numerics.lane_arrays import numbers_of, records_of
 from qsim.numerics.lanes import WIDTH
 from qsim.numerics.runs import padded, padded_length, zeros
@@ -28,15 +28,14 @@ class Regression:
         self._centre, self._scale = float(np.median(y)), spread(y, np.ones(len(y)))
         jitter = np.random.default_rng(0).uniform(-_TIE_BREAK, _TIE_BREAK, len(y))
         self._untied = (y - self._centre) / self._scale + jitter
-        self._first_basis = linalg.qr(matrix.T, mode="r", pivoting=True)[1][: matrix.shape[1]]
+        self._lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
 
     def optimum(self, tau: float) -> np.ndarray:
         """The rows that the best fit passes through."""
-        basis = self._first_basis
-        for _ in range(
-            2
-        ):  # the second pass starts afresh from the first one's end, without its rounding error
-            refits = Refits(self._matrix, self._untied, self._scale, tau, basis, watched=len(self._y))
+        basis = first_basis(self._matrix, self._untied, tau, self._lengths)
+        # The second pass starts afresh from the first one's end, without its rounding error.
+        for _ in range(2):
+            refits = self.refits(tau, basis)
             refits.shifts(np.ones((1, len(self._y))))
             basis = refits.last_basis()
         return basis
@@ -47,23 +46,28 @@ class Regression:
         return coefficients
 
     def refits(self, tau: float, basis: np.ndarray) -> "Refits":
-        watched = int(_WATCHED * np.sqrt(self._matrix.size)) + len(basis)
-        return Refits(self._matrix, self._untied, self._scale, tau, basis, watched)
+        return Refits(self._matrix, self._lengths, self._untied, self._scale, tau, basis)
 
 
 class Refits:
     """Solutions under any weights, each reached from the fit through the rows `basis`."""
 
     def __init__(
-        self, matrix: np.ndarray, y: np.ndarray, scale: float, tau: float, basis: np.ndarray, watched: int
+        self,
+        matrix: np.ndarray,
+        lengths: np.ndarray,
+        y: np.ndarray,
+        scale: float,
+        tau: float,
+        basis: np.ndarray,
     ) -> None:
         rows, self._columns = matrix.shape
+        watched = int(_WATCHED * np.sqrt(matrix.size)) + len(basis)
         inverse = np.linalg.inv(matrix[basis])
         residuals = y - matrix @ (inverse @ y[basis])
         sides = np.where(residuals < 0, -1.0, 1.0)
         residuals[basis] = sides[basis] = 0.0
-        # The fit varies most where the leverage is high.
-        closeness = np.abs(residuals) / np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+        closeness = np.abs(residuals) / lengths  # the fit varies most where the leverage is high
         closeness[basis] = -1.0
         self._order, self._scale = np.argsort(closeness, kind="stable"), scale
 

@@ -125,9 +125,8 @@ def _find_pull(program: Program, weights: Buffer) -> None:
         for column in range(program.columns):
             sums = double(0.0)
             for start in range(first, min(first + 32 * WIDTH, len(weights)), WIDTH):
-                sums += load(program.rates, start) * load(
-                    program.matrix, start * program.columns + column * WIDTH
-                )
+                entries = load(program.matrix, start * program.columns + column * WIDTH)
+                sums += load(program.rates, start) * entries
             program.pull[column] += total(sums)
 
 
@@ -164,10 +163,8 @@ def _steepest_edge(program: Program, weights: Buffer) -> tuple[int, float, float
 def _find_rates(program: Program, released: int, direction: float, watched: int) -> None:
     vertex = program.vertex
     for start in range(0, watched, WIDTH):
-        rates, sides = (
-            direction * _fitted(program, start, _edge(program, released)),
-            load(vertex.sides, start),
-        )
+        rates = direction * _fitted(program, start, _edge(program, released))
+        sides = load(vertex.sides, start)
         gaps = maximum(load(vertex.residuals, start) * sides, 0.0)
         store(program.rates, start, rates)
         store(program.distances, start, where(rates * sides > _FLAT, gaps / abs(rates), np.inf))
