@@ -8,6 +8,8 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from qsim.errors import InputError
 from qsim.readers.numbers import is_ambiguous, parse_number, parse_plain, proves
@@ -41,9 +43,9 @@ class Columns:
         """Numbers, unless the column is clearly text."""
         cells = self.table.columns[name]
         hint = f"; if it holds categories, say so with --categorical {name}"
-        if isinstance(cells, np.ndarray) or _all_numeric(cells[:: 1 + len(cells) // SAMPLED_CELLS]):
+        if isinstance(cells, np.ndarray) or _all_numeric(_sample(cells)):
             return self.numbers(name, hint)
-        distinct = Counter(filter(None, self._present(name)))
+        distinct = Counter(self._present(name).drop_null().to_pylist())
         if 2 * sum(map(_looks_numeric, distinct)) >= len(distinct):
             return self.numbers(name, hint)
         labels = self.labels(name)
@@ -58,7 +60,7 @@ class Columns:
     def numbers(self, name: str, hint: str = "") -> np.ndarray:
         cells = self.table.columns[name]
         if name in self.table.codes and name in self.options.numeric:
-            values = np.where([bool(cell) for cell in self._present(name)], self.table.codes[name], np.nan)
+            values = np.where(self._present(name).is_valid(), self.table.codes[name], np.nan)
         else:
             values = cells if isinstance(cells, np.ndarray) else self._parse(name, hint)
         codes = (parse_number(code, ".") for code in self._missing_codes(name))
@@ -72,38 +74,49 @@ class Columns:
 
     def labels(self, name: str, known: Collection[str] = ()) -> np.ndarray:
         """Each cell as `label` spells it, or as `known` does if the two differ only by accident."""
-        cells = self._present(name, keep=known)
-        spelling = _spellings(set(cells), known)
-        if name in self.table.codes and known and not set(spelling.values()).intersection(known):
+        encoded = self._present(name, keep=known).fill_null("").dictionary_encode()
+        distinct, positions = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        spelling = _spellings(set(distinct), known)
+        labels = np.array([spelling[cell] for cell in distinct], dtype=object)
+        if name in self.table.codes and known and not set(labels).intersection(known):
             codes = self.table.codes[name].tolist()  # a map may go by Stata's codes, not its labels
-            return np.array([cell and label(code) for cell, code in zip(cells, codes, strict=True)])
-        longest = max(spelling, key=len)
+            return np.array(
+                [cell and label(code) for cell, code in zip(labels[positions], codes, strict=True)]
+            )
+        longest = max(distinct, key=len)
         if len(longest) > LONGEST_LABEL:
-            raise self.table.error(name, cells.index(longest), f"a label has over {LONGEST_LABEL} characters")
-        return np.array([spelling[cell] for cell in cells])
+            row = int(np.argmax(positions == distinct.index(longest)))
+            raise self.table.error(name, row, f"a label has over {LONGEST_LABEL} characters")
+        return labels.astype(str)[positions]
 
     def _missing_codes(self, name: str) -> set[str]:
         parts = (code.rpartition("=") for code in self.options.missing)
         return {fold(label(code)) for column, _, code in parts if column.strip() in ("", name)}
 
-    def _present(self, name: str, keep: Collection[str] = ()) -> list[str]:
-        """The column as text, with "" for every way of saying that a value is missing."""
+    def _present(self, name: str, keep: Collection[str] = ()) -> pa.Array:
+        """The column as text, with null for every way of saying that a value is missing."""
         cells = self.table.columns[name]
         if isinstance(cells, np.ndarray):
-            cells = [repr(value) for value in cells.tolist()]
+            cells = pa.array(map(repr, cells.tolist()), pa.large_string())
         codes = self._missing_codes(name)
-        absent = _MISSING_IN_ANY_CASE.intersection(cells).difference(keep)
+        absent = _MISSING_IN_ANY_CASE.difference(keep) | {""}
         if codes:
-            absent.update(cell for cell in set(cells) if fold(label(cell)) in codes)
+            absent.update(cell for cell in cells.unique().to_pylist() if fold(label(cell)) in codes)
         if codes and name in self.table.codes:
-            pairs = zip(cells, self.table.codes[name].tolist(), strict=True)
+            pairs = zip(cells.to_pylist(), self.table.codes[name].tolist(), strict=True)
             absent.update(cell for cell, code in pairs if label(code) in codes)
-        return ["" if cell in absent else cell for cell in cells] if absent - {""} else cells
+        is_absent = pc.is_in(cells, pa.array(absent, cells.type))
+        return pc.if_else(is_absent, None, cells) if is_absent.true_count else cells
 
     def _parse(self, name: str, hint: str) -> np.ndarray:
-        cells = self._present(name)
+        present = self._present(name)
+        for mark in self.options.decimal or ".,":
+            # A plain column holds one mark at most, so a cell that proves it speaks for all.
+            if proves(_sample(present), mark) and (plain := parse_plain(present, mark)) is not None:
+                return plain
+        cells = present.fill_null("").to_pylist()
         decimal = self.options.decimal or self._decimal_mark(name, cells)
-        if (plain := parse_plain(cells, decimal)) is not None:
+        if (plain := parse_plain(present, decimal)) is not None:
             return plain
         parsed = {cell: parse_number(cell, decimal) if cell else np.nan for cell in dict.fromkeys(cells)}
         for cell, number in parsed.items():
@@ -127,7 +140,7 @@ class Columns:
 
     @cached_property
     def _proven_marks(self) -> set[str]:
-        texts = [cells for cells in self.table.columns.values() if isinstance(cells, list)]
+        texts = [cells.to_pylist() for cells in self.table.columns.values() if isinstance(cells, pa.Array)]
         return {mark for mark in ".," if any(proves(cells, mark) for cells in texts)}
 
     def _decimal_mark(self, name: str, cells: list[str]) -> str:
@@ -158,6 +171,10 @@ class Columns:
             if twin != level:
                 cause = f"'{level}' is elsewhere spelt '{twin}'; if they differ, use --categorical {name}"
                 raise self.table.error(name, int(first_rows[index]), cause)
+
+
+def _sample(cells: pa.Array) -> list[str]:
+    return cells[:: 1 + len(cells) // SAMPLED_CELLS].drop_null().to_pylist()
 
 
 def _all_numeric(cells: list[str]) -> bool:

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from qsim.errors import InputError, listing, unknown
+from qsim.readers import frames
 from qsim.readers.columns import Columns
-from qsim.readers.grids import read_delimited, read_workbook
+from qsim.readers.delimited import read_delimited
 from qsim.readers.maps import read_map
 from qsim.readers.table import ReadOptions, Table
 from qsim.readers.text import existing_file
+from qsim.readers.workbooks import read_workbook
 from qsim.records.dataset import Covariates, Dataset, RegionMap
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -49,14 +51,11 @@ def read_table(source: Any, wanted: Sequence[str], options: ReadOptions) -> Tabl
         raise InputError(
             f"{path}: {suffix} files cannot be read; use delimited text, Parquet, Excel or Stata"
         )
-    if path and suffix not in (*PARQUET, ".dta"):
-        return (read_workbook if suffix in WORKBOOKS else read_delimited)(path, wanted, options)
-
-    from qsim.readers import frames  # pandas takes longer to import than a small file takes to fit
-
     if path is None:
         return frames.from_frame(source, wanted)
-    return (frames.read_parquet if suffix in PARQUET else frames.read_stata)(path, wanted)
+    if suffix in (*PARQUET, ".dta"):
+        return (frames.read_parquet if suffix in PARQUET else frames.read_stata)(path, wanted)
+    return (read_workbook if suffix in WORKBOOKS else read_delimited)(path, wanted, options)
 
 
 def read_dataset(

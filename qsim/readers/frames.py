@@ -37,7 +37,8 @@ def _cells(source: str, name: str, values: pd.Series) -> Cells:
     # Identifiers can be too long for a float, and text keeps them apart.
     if values.dtype.kind in "fb" or (values.dtype.kind in "iu" and not (values.abs() > 2**53).any()):
         return values.to_numpy(dtype=float, na_value=np.nan)
-    return ["" if absent else str(value).strip() for value, absent in zip(values, values.isna(), strict=True)]
+    pairs = zip(values.tolist(), values.isna().tolist(), strict=True)
+    return pa.array(["" if absent else str(value).strip() for value, absent in pairs], pa.large_string())
 
 
 def read_parquet(path: Path, wanted: Sequence[str]) -> Table:

@@ -3,8 +3,9 @@
 import re
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-_PLAIN_COLUMN = re.compile(r"[0-9eE+.,\n-]*")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _TRUTH = {"true": "1", "false": "0"}
 _SPACES = " \u00a0\u202f'"
@@ -28,16 +29,17 @@ def parse_number(cell: str, decimal: str) -> float | None:
     return float(cell.replace(found["mark"] or " ", "").replace(decimal, "."))
 
 
-def parse_plain(cells: list[str], decimal: str) -> np.ndarray | None:
-    """The usual column, at speed: only numbers without marks between thousands, and empty cells."""
-    text = "\n".join(cells)
-    if not _PLAIN_COLUMN.fullmatch(text) or ("," if decimal == "." else ".") in text:
-        return None
-    spelt = cells if decimal == "." else [cell.replace(",", ".") for cell in cells]
+def parse_plain(cells: pa.Array, decimal: str) -> np.ndarray | None:
+    """The usual column, at speed: only finite numbers without marks between thousands, and nulls."""
+    if decimal == ",":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
     try:
-        return np.fromiter(map(float, [cell or "nan" for cell in spelt] if "" in spelt else spelt), float)
-    except ValueError:
+        numbers = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
         return None
+    return numbers if np.isfinite(numbers).sum() == len(cells) - cells.null_count else None
 
 
 def proves(cells: list[str], decimal: str) -> bool:

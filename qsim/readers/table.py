@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from qsim.errors import InputError, unknown
 from qsim.readers.text import fold
 
-Cells = np.ndarray | list[str]  # float64 with NaN for what is missing, or text
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Cells: TypeAlias = "np.ndarray | pa.Array"  # float64 with NaN for what is missing, or text
 
 
 @dataclass(frozen=True)

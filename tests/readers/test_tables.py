@@ -1,15 +1,18 @@
 """A table as people save it gives the clean table's rows, or a message that names the cause."""
 
+from unittest import mock
+
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qsim.errors import InputError
-from qsim.readers import ReadOptions, read_dataset
-from qsim.readers.numbers import parse_number
+from qsim.readers import ReadOptions, delimited, grids, read_dataset
+from qsim.readers.numbers import parse_number, parse_plain
 from qsim.records.dataset import RegionMap
 
 HEADER = ["y", "x", "region", "sex"]
@@ -265,3 +268,59 @@ def test_every_float_is_read_back_exactly(number):
     assert parse_number(repr(number), ".") == number
     assert parse_number(repr(number).replace(".", ","), ",") == number
     assert parse_number(f"{number:,.3f}", ".") == float(f"{number:.3f}")
+
+
+_ODD_CELLS = [
+    "1",
+    "2.5",
+    "",
+    " ",
+    "a",
+    " b ",
+    '"c"',
+    '""',
+    '"d,e;f"',
+    '"g""h"',
+    ' "i"',
+    'j"k',
+    '"l\nm"',
+    '"n" ',
+    "\t",
+]
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(",;\t|"),
+    st.lists(st.lists(st.sampled_from(_ODD_CELLS[:10]), min_size=3, max_size=3), min_size=1, max_size=4),
+    st.lists(st.lists(st.sampled_from(_ODD_CELLS), max_size=4), max_size=1),
+    st.integers(0, 4),
+)
+def test_splitting_at_once_agrees_with_splitting_row_by_row(tmp_path_factory, separator, rows, odd, place):
+    file = tmp_path_factory.getbasetemp() / "odd.csv"
+    file.write_text(text(separator, ["y", "x", "z"], [*rows[:place], *odd, *rows[place:]]))
+
+    def outcome():
+        try:
+            table = delimited.read_delimited(file, ["z", "y"], ReadOptions())
+        except InputError as error:
+            return str(error)
+        return list(table.lines), [cells.to_pylist() for cells in table.columns.values()]
+
+    with mock.patch.object(delimited, "_split_at_once", return_value=None):
+        row_by_row = outcome()
+    assert outcome() == row_by_row
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_a_file_as_r_writes_it_is_split_at_once(saved, separator):
+    file = saved(text(separator, rows=NAMED_ROWS))
+    with mock.patch.object(grids._Body, "read", side_effect=AssertionError):
+        assert_clean(read(file))
+
+
+@given(st.text("0123456789+-.,eExXinfa_ d", min_size=1, max_size=6), st.sampled_from(".,"))
+@settings(max_examples=500, deadline=None, derandomize=True)
+def test_a_plain_column_holds_only_what_is_a_number_cell_by_cell(cell, decimal):
+    plain = parse_plain(pa.array([cell]), decimal)
+    assert plain is None or plain[0] == parse_number(cell, decimal)
