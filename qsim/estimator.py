@@ -1,4 +1,4 @@
-"""qsim's methods as a scikit-learn regressor. It needs scikit-learn: `pip install qsim[sklearn]`."""
+"""qsim's methods as a scikit-learn regressor. It needs scikit-learn: `pip install scikit-learn`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self

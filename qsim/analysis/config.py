@@ -7,53 +7,56 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
 
 from qsim.analysis.request import DEFAULT_METHOD, DEFAULT_TAU, Request, quantile_levels
 from qsim.errors import InputError
 from qsim.fitters.contract import OptionError
 from qsim.readers import ReadOptions
-from qsim.syntax.document import Document, Keys, read_document
-from qsim.syntax.formula import Formula, expand_range, parse_formula
+from qsim.syntax.document import Document, beside, read_document
+from qsim.syntax.formula import Formula, parse_formula
+from qsim.syntax.sections import TAUS_SCHEMA, TableKeys
+from qsim.syntax.yaml_reader import Keys
 
 CONFIG_SUFFIXES = (".yaml", ".yml")
-
-Texts = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
 
 class MethodEntry(BaseModel):
     """A method, with its options as further keys."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", defer_build=True, use_attribute_docstrings=True)
 
     name: str
+    """A method of `qsim methods`, or a plug-in as `file.py:function`."""
     label: str | None = None
+    """Names its folder, so that a method can appear twice."""
 
 
-class FitConfig(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True)
+def _entry_of_name(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
 
+
+class FitConfig(TableKeys):
     data: str | None = None
     """The table. Paths start at the config's folder."""
     formula: str | None = None
-    tau: Any = DEFAULT_TAU
+    """The model, such as `y ~ s(age) + sex + mrf(district)`."""
+    tau: Annotated[Any, WithJsonSchema(TAUS_SCHEMA)] = DEFAULT_TAU
+    """The quantile levels."""
     maps: dict[str, str] = {}
     """A map file for each mrf() column."""
     method: str | None = None
+    """A method of `qsim methods`, or a plug-in as `file.py:function`. By default `nbpss`."""
     options: dict[str, Any] = {}
     """Options of the method, or of every one of `methods`."""
     methods: list[
-        Annotated[MethodEntry, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]
+        Annotated[MethodEntry, BeforeValidator(_entry_of_name, json_schema_input_type=str | MethodEntry)]
     ] = []
     """Several methods, each saved in a folder named after its label."""
     seed: int = 1
+    """The seed of all random draws."""
     rearrange: bool | None = None
-    categorical: Texts = []
-    numeric: Texts = []
-    missing: Texts = []
-    decimal: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
+    """Sort each row's quantiles, so that they never cross. On unless the method has `preset: paper`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +76,8 @@ def plan_analysis(file: Path, flags: Mapping[str, Any], out: Path) -> Analysis:
     written = document.validate(FitConfig)
     flags = {key: value for key, value in flags.items() if value not in (None, [], {})}
     config = written.model_copy(update=flags)
-    data = file if not is_config else flags.get("data") or (written.data and _beside(document, written.data))
+    named = flags.get("data") or (written.data and beside(document.folder, written.data))
+    data = named if is_config else file
     if not data:
         raise InputError(f"{file} names no table; add `data: FILE` or give --data")
     if not config.formula:
@@ -85,25 +89,11 @@ def plan_analysis(file: Path, flags: Mapping[str, Any], out: Path) -> Analysis:
     with place("formula"):
         formula = parse_formula(config.formula)
     with place("tau"):
-        config.tau = quantile_levels(config.tau)
-    maps = {column: _beside(document, name) for column, name in written.maps.items()}
+        config = config.model_copy(update={"tau": quantile_levels(config.tau)})
+    maps = {column: beside(document.folder, name) for column, name in written.maps.items()}
     maps |= {column: Path(name) for column, name in flags.get("maps", {}).items()}
     requests = _requests(document, written, config, formula, out)
-    return Analysis(Path(data), maps, _read_options(config), requests)
-
-
-def _beside(document: Document, name: str) -> Path:
-    return document.folder / Path(name.replace("\\", "/")).expanduser()
-
-
-def _read_options(config: FitConfig) -> ReadOptions:
-    categorical, numeric = (
-        tuple(column for name in names for column in expand_range(name))
-        for names in (config.categorical, config.numeric)
-    )
-    return ReadOptions(
-        categorical, numeric, tuple(config.missing), config.decimal, config.encoding, config.sheet
-    )
+    return Analysis(Path(data), maps, ReadOptions(**config.reading), requests)
 
 
 def _requests(

@@ -1,7 +1,6 @@
 """A fit's folder: what it holds, and writing it without harm to anything else."""
 
 import json
-import re
 import tempfile
 import uuid
 import zipfile
@@ -16,7 +15,8 @@ import pandas as pd
 
 from qsim.analysis.stored import Decoder, Encoder
 from qsim.errors import InputError, listing
-from qsim.storage import is_study
+from qsim.storage import columns, is_study
+from qsim.storage.reports import FIGURES, PAGE, remove_report
 
 FORMAT = "qsim fit"
 FORMAT_VERSION = 1
@@ -27,8 +27,8 @@ TABLES = ("fitted", "effects", "fits", "coefficients")
 CHECK_FOLDER = "check"
 CHECK_TABLES = ("crossing", "calibration", "tails", "tail_coefficients")
 OWN_FILES = (DESCRIPTION, ARRAYS, *(f"{table}.parquet" for table in TABLES))
-_LATER_FILES = ("report.html", "figures", CHECK_FOLDER)
-_STUDY_TABLES = ("fits", "effects", "estimates")
+_LATER_FILES = (PAGE, FIGURES, CHECK_FOLDER)
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, EOFError, RecursionError, zipfile.BadZipFile)
 
 
 def holds_fit(directory: Path) -> bool:
@@ -50,7 +50,7 @@ def require_free(directory: Path) -> None:
         raise InputError(f"cannot write in {nearest}: {error.strerror}") from None
     if holds_fit(directory):
         return
-    if directory.name in _STUDY_TABLES and is_study(directory.parent):
+    if directory.name in columns.TABLES and is_study(directory.parent):
         raise InputError(f"{directory} is a table of a study; choose another folder for the fit")
     if is_study(directory):
         raise InputError(f"{directory} holds a study; choose another folder for the fit")
@@ -82,17 +82,10 @@ def _remove_reports(directory: Path) -> None:
     check = directory / CHECK_FOLDER
     for table in CHECK_TABLES:
         (check / f"{table}.parquet").unlink(missing_ok=True)
-    for folder in (check, directory):
-        page = folder / "report.html"
-        if page.is_file():
-            text = page.read_text(encoding="utf-8", errors="replace")
-            for stem in re.findall(r"<code>figures/([\w.-]+)\.pdf</code>", text):
-                for suffix in (".pdf", ".png"):
-                    (folder / "figures" / f"{stem}{suffix}").unlink(missing_ok=True)
-            page.unlink()
-    for folder in (check / "figures", check, directory / "figures"):
-        with suppress(OSError):
-            folder.rmdir()  # only if nothing of the user's is left in it
+    remove_report(check)
+    remove_report(directory)
+    with suppress(OSError):
+        check.rmdir()  # only if nothing of the user's is left in it
 
 
 def read_folder(directory: Path) -> dict[str, Any]:
@@ -112,13 +105,5 @@ def read_folder(directory: Path) -> dict[str, Any]:
         return Decoder(arrays).decode({"mapping": description["result"]})
     except InputError:
         raise
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        RecursionError,
-        zipfile.BadZipFile,
-    ) as error:
+    except _DAMAGE as error:
         raise InputError(f"the fit in {directory} is damaged ({type(error).__name__}: {error})") from None

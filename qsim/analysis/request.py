@@ -11,6 +11,7 @@ import numpy as np
 from qsim.errors import InputError
 from qsim.fitters.contract import Method, Options, check_tau
 from qsim.fitters.registry import find_method
+from qsim.fitters.requirements import require_varying
 from qsim.readers import Loaded, ReadOptions, read_dataset
 from qsim.readers.datasets import MapSource
 from qsim.syntax.formula import Formula
@@ -75,28 +76,15 @@ def read_for(
     requests: Sequence[Request], source: Any, maps: Mapping[str, MapSource], options: ReadOptions
 ) -> Loaded:
     """Read the columns of the formula and of any terms in the options, each as the kind that they need."""
-    further = [
-        effects for request in requests for effects in getattr(request.options, "formulas", {}).values()
-    ]
-    effects = tuple(chain(requests[0].formula.effects, *further))
-    formula = replace(requests[0].formula, effects=effects)
-    numbers = {column for effect in effects if effect.kind in ("sm", "te") for column in effect.columns}
-    numbers |= {effect.by for effect in effects if effect.by}
-    linear = {column for effect in effects if effect.kind == "lin" for column in effect.columns}
-    groups = {effect.columns[0] for effect in effects if effect.kind in ("re", "mrf")} - numbers - linear
-    for effect in effects:
+    further = (effects for request in requests for effects in request.options.own_terms().values())
+    formula = replace(requests[0].formula, effects=tuple(chain(requests[0].formula.effects, *further)))
+    for effect in formula.effects:
         if effect.kind == "mrf" and effect.columns[0] not in maps:
             raise InputError(f"{effect.name} needs a map; give it as --map {effect.columns[0]}=FILE")
+    numbers, groups = formula.number_columns, dict.fromkeys(formula.group_columns, ())
     loaded = read_dataset(
-        source,
-        formula.responses,
-        formula.columns,
-        maps,
-        options,
-        numbers=numbers,
-        groups=dict.fromkeys(groups, ()),
+        source, formula.responses, formula.columns, maps, options, numbers=numbers, groups=groups
     )
     for response in formula.responses:
-        if np.ptp(loaded.data.response(response)) == 0:
-            raise InputError(f"the response '{response}' has the same value in every complete row")
+        require_varying(loaded.data.response(response), response)
     return loaded

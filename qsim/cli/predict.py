@@ -20,16 +20,17 @@ def predict(
 ) -> None:
     """Predict quantiles for new rows from a saved fit."""
     from qsim.analysis import load
-    from qsim.analysis.export import require_destination, write_predictions
+    from qsim.analysis.export import require_destination
     from qsim.analysis.new_data import read_new_data
     from qsim.analysis.predictions import rearrangement_notes
+    from qsim.writers.tables import write_table
 
     require_destination(out, data)
     result = load(directory)
     reading = read_options(missing, decimal, encoding, sheet)
     rows, notes = read_new_data(data, result.data, result.reading, file_options=reading)
     table = result.quantiles(rows, rearrange)
-    write_predictions(table, out)
+    write_table(table, out)
     for note in (*notes, *rearrangement_notes(table)):
         echo(note)
     echo(f"Wrote the quantiles of {rows.rows:,} rows to {out}.")

@@ -93,7 +93,8 @@ def test_a_failed_save_leaves_the_earlier_fit(sampled, tmp_path, monkeypatch):
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
-def test_a_studys_table_gains_no_files(sampled, tmp_path):
+@pytest.mark.parametrize("table", ["fits", "effects", "estimates", "truth"])
+def test_a_studys_table_gains_no_files(sampled, tmp_path, table):
     (tmp_path / "study.json").write_text("{}")
     with pytest.raises(InputError, match="a table of a study"):
-        sampled.save(tmp_path / "fits")
+        sampled.save(tmp_path / table)

@@ -19,6 +19,7 @@ from qsim.analysis.new_data import read_new_data
 from qsim.analysis.predictions import raw_quantiles
 from qsim.errors import InputError
 from qsim.readers import ReadOptions
+from qsim.writers.tables import write_table
 
 if TYPE_CHECKING:
     from qsim.analysis.result import FitResult
@@ -40,9 +41,8 @@ class CheckResult:
     def save(self, directory: str | os.PathLike[str]) -> Path:
         """Write the four tables as Parquet."""
         folder = Path(directory)
-        folder.mkdir(parents=True, exist_ok=True)
         for name in CHECK_TABLES:
-            getattr(self, name).to_parquet(folder / f"{name}.parquet", index=False)
+            write_table(getattr(self, name), folder / f"{name}.parquet")
         return folder
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from qsim.analysis.predictions import raw_quantiles
+from qsim.analysis.predictions import by_response, raw_quantiles
 from qsim.metrics.diagnostics import crossings
 from qsim.records.dataset import Covariates, Dataset
 from qsim.records.fit import Fit
@@ -58,8 +58,7 @@ def crossing_table(places: Mapping[str, Mapping[Fit, np.ndarray]], along: Sequen
 def _count(
     where: str, quantiles: Mapping[Fit, np.ndarray], grid: np.ndarray | None
 ) -> Iterator[tuple[Any, ...]]:
-    for response in dict.fromkeys(fit.response for fit in quantiles):
-        fits = [fit for fit in quantiles if fit.response == response]
+    for response, fits in by_response(list(quantiles)).items():
         if len(fits) < 2:
             continue
         levels = np.array([quantiles[fit] for fit in fits])

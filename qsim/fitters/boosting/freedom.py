@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 from numpy.polynomial import Chebyshev
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq
 
 _NEGLIGIBLE = 1e-13  # an eigenvalue this far below the largest is rounding error
 _NODES = 12
@@ -26,9 +25,8 @@ def without_noise(eigenvalues: np.ndarray) -> np.ndarray:
 def penalty_from_eigenvalues(eigenvalues: np.ndarray, df: float) -> np.ndarray:
     """Lambda of a ridge penalty, for each row of eigenvalues of Z'WZ."""
     target = attainable(df, np.count_nonzero(eigenvalues, axis=1))
-    eigenvalues = np.where(
-        eigenvalues.any(axis=1, keepdims=True), eigenvalues, 1.0
-    )  # any penalty suits no data
+    # Any penalty suits no data.
+    eigenvalues = np.where(eigenvalues.any(axis=1, keepdims=True), eigenvalues, 1.0)
     inverse = np.zeros(len(eigenvalues))
     # Freedom is concave in 1 / lambda, so Newton's method climbs to the root from 0 without passing it.
     for _ in range(_MOST_STEPS):
@@ -56,8 +54,18 @@ def penalty_from_determinant(log_determinant: Callable[[float], float], df: floa
         excess = curve.deriv(1) + curve.deriv(2) - df
         low, high = centre - _TRUSTED, centre + _TRUSTED
         if excess(low) <= 0 <= excess(high):
-            return float(np.exp(-brentq(excess, low, high, xtol=1e-13)))
+            return float(np.exp(-_root(excess, low, high)))
         # Freedom grows at most in proportion to 1 / lambda, so this move cannot pass the root.
         nearest = low if excess(low) > 0 else high
         centre = nearest - np.log(max(excess(nearest) / df + 1, 1e-3))
     return float(np.exp(-centre))
+
+
+def _root(rising: Chebyshev, low: float, high: float) -> float:
+    """Newton's method, since importing scipy.optimize takes as long as a small fit."""
+    point, slope = (low + high) / 2, rising.deriv()
+    for _ in range(_MOST_STEPS):
+        last, point = point, min(max(point - rising(point) / slope(point), low), high)
+        if abs(point - last) < 1e-10:  # the error that is left is about its square
+            break
+    return point

@@ -151,6 +151,8 @@ def _block(basis: sparse.csr_array) -> Learner:
     rows, size = basis.shape
     values = basis.data.reshape(rows, -1, RUN)
     first = basis.indices.reshape(rows, -1, RUN)[:, :, 0]
+    in_runs = basis.indices.reshape(values.shape) == first[..., None] + np.arange(RUN)
+    assert in_runs.all(), "a block's rows hold runs of RUN neighbouring columns"
     extent = float(np.abs(values).sum(axis=(1, 2)).max())
     by_run = padded(values.transpose(1, 0, 2).ravel())
     return Learner(

@@ -1,7 +1,7 @@
 """The options of boosting under each family, and their registry entries."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -51,7 +51,9 @@ class PathOptions(Options):
             return int(value)
         raise ValueError(f"must be auto or a whole number from 0 to {MOST_ITERATIONS:,}")
 
-    @field_validator("deselect", mode="before")
+    @field_validator(
+        "deselect", mode="before", json_schema_input_type=Annotated[float, Field(ge=0, lt=1)] | bool
+    )
     @classmethod
     def _read_switch(cls, value: Any) -> Any:
         return {"true": USUAL_DESELECTION, "false": 0.0}.get(str(value).lower(), value)
@@ -110,9 +112,7 @@ class BetaOptions(PathOptions):
             return of_mean
         return () if self.precision == CONSTANT else parse_effects(self.precision)
 
-    @property
-    def formulas(self) -> dict[str, tuple[Effect, ...]]:
-        """The options that hold terms of their own, whose columns must be read with those of the formula."""
+    def own_terms(self) -> dict[str, tuple[Effect, ...]]:
         return {"precision": self.precision_effects()}
 
 

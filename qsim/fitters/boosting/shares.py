@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from qsim.errors import InputError
 from qsim.families import beta
 from qsim.families.transforms import TRANSFORMS
 from qsim.fitters.boosting.driver import Boosted, boost
@@ -15,6 +14,7 @@ from qsim.fitters.boosting.options import BetaOptions, LeastSquaresOptions
 from qsim.fitters.boosting.smooth_families import BetaFamily, LeastSquaresFamily
 from qsim.fitters.boosting.training import Training
 from qsim.fitters.contract import Problem
+from qsim.fitters.requirements import require_varying
 from qsim.records.fit import Failure, Fit, Setting
 
 _ROUNDING = 1e-9  # a rise in the mean log-likelihood that is too small to mention
@@ -34,8 +34,7 @@ def _fit_each(
     problem: Problem, settings: Sequence[Setting], fitter: Callable[[Problem, Training, Any], Outcome]
 ) -> Iterator[Fit | Failure]:
     training = Training(problem)
-    if np.ptp(training.response) == 0:
-        raise InputError(f"'{problem.response}' has the same value in every row")
+    require_varying(training.response, problem.response)
     distinct = list(dict.fromkeys(setting.options for setting in settings))
     for done, options in enumerate(distinct, start=1):
         model, boosted = fitter(problem, training, options)
