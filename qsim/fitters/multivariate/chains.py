@@ -19,6 +19,7 @@ from qsim.priors.l_half import half_penalty
 from qsim.records.seed import Seed
 
 INTERCEPT_VARIANCE = 1e4
+_PRODUCTS_PER_VISIT = 4  # what costs as much as a visit to a row does in the additive sampler
 _FIRST_LOOK = 4_000  # iterations; sweeps are cheap, and the correction needs a good covariance of the draws
 
 
@@ -54,12 +55,11 @@ class JointChains(RecordedChains):
         self.prior = half_penalty(sizes, shape, rate, np.ones((len(sizes), WIDTH)))
         self._blocks, self._effects = records_of(layout.blocks), indices_of(layout.effects)
         self._work = _work(layout)
-        first = len(self.state.coefficients) + layout.responses
-        above = np.flatnonzero(np.triu(np.ones((layout.responses,) * 2), 1))
-        visits = (
-            sum(len(block.x) * len(block.place) + len(block.pattern.target) for block in layout.blocks) // 4
-        )
-        super().__init__(self.state.parameters, np.r_[:first, first + above], visits + 1)
+        psi_start = len(self.state.coefficients) + layout.responses
+        above_diagonal = np.flatnonzero(np.triu(np.ones((layout.responses,) * 2), 1))
+        recorded = np.r_[:psi_start, psi_start + above_diagonal]
+        products = sum(len(block.x) * len(block.place) + len(block.pattern.target) for block in layout.blocks)
+        super().__init__(self.state.parameters, recorded, visits=products // _PRODUCTS_PER_VISIT + 1)
 
     def advance(self, iterations: int, record: Record) -> None:
         self._refresh_inverse()

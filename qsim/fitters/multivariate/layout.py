@@ -1,5 +1,6 @@
 """Lay the columns of a design out in blocks, for some number of responses."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +47,7 @@ def _group_columns(matrix: np.ndarray, responses: int) -> list[np.ndarray]:
     directions = matrix / np.maximum(np.linalg.norm(matrix, axis=0), np.finfo(float).tiny)
     distances = 1 - np.abs(directions.T @ directions)[np.triu_indices(columns, 1)]
     order = hierarchy.leaves_list(hierarchy.linkage(np.maximum(distances, 0), "average"))
-    return np.array_split(order, -(-columns // most))
+    return np.array_split(order, math.ceil(columns / most))
 
 
 def _block(matrix: np.ndarray, columns: np.ndarray, variance: np.ndarray) -> Block:
