@@ -39,7 +39,8 @@ class Rubric:
     @cached_property
     def curves(self) -> dict[str, np.ndarray]:
         """The grid of each covariate with a main effect. A surface hides a part of its covariates' own."""
-        hidden = {column for effect in self.formula.effects if effect.kind == "te" for column in effect.uses}
+        surfaces = (each for each in self.formula.effects if each.role == "curve" and len(each.uses) > 1)
+        hidden = {column for effect in surfaces for column in effect.uses}
         columns = (column for column in self.covariate_of.values() if column and column not in hidden)
         return {column: self.grids[column].values for column in columns}
 

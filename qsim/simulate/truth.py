@@ -100,7 +100,7 @@ class KnownTruth:
         if effect is None or table is None or not self.surface:
             return None
         linear = self._linear_part(effect, table)
-        part = table - linear if effect.kind in ("sm", "te") else linear
+        part = table - linear if effect.role == "curve" else linear
         noise = 1.0 if target.parameter else self._once(self.surface.noise, target.response)
         return math.sqrt(np.mean(part**2)) > max(INFORMATIVE_SHARE * noise, 1e-9 * float(np.abs(table).max()))
 
@@ -109,7 +109,7 @@ class KnownTruth:
         assert self.surface
         for axis, positions in enumerate(self._positions(effect.uses)):
             grid = self.surface.grids[effect.uses[axis]]
-            is_group = axis == 0 and effect.kind in ("re", "mrf")
+            is_group = axis == 0 and effect.role == "groups"
             if grid.kind == "curve" and not is_group:
                 line = grid.values[positions] - grid.values[positions].mean()
                 slopes = np.moveaxis(table, axis, -1) @ line / (line @ line or 1)

@@ -37,7 +37,7 @@ def overview_figure(views: Sequence[View], columns: Sequence[str]) -> Figure:
     sharey = "row" if one_scale(views) and not alone else False
     figure, axes = panels(len(columns) * len(views), None if alone else len(views), 1.6, sharey=sharey)
     for axis, (column, view) in zip(axes, product(columns, views), strict=True):
-        if view.term(f"sm({column})"):
+        if view.has_curve(column):
             _draw_curve(axis, view, column)
         else:
             axis.set_axis_off()

@@ -17,8 +17,9 @@ from qsim.report.fit.selection import (
     selections_by_name,
 )
 from qsim.report.fit.traces import trace_figure, tuning_figure
-from qsim.report.fit.views import View, all_views
+from qsim.report.fit.views import View, all_views, is_curve, is_groups, is_map, is_surface
 from qsim.report.page import Picture
+from qsim.terms.base import Term
 
 Results = Mapping[str, FitResult]  # by label
 Maker = Callable[[Results, str], Iterator[Picture]]  # takes a response
@@ -61,14 +62,20 @@ def _own_name(kind: str, label: str, results: Results) -> str:
     return kind if len(results) == 1 else f"{kind} {label}"
 
 
-def _terms(results: Results, response: str, kind: str) -> dict[str, tuple[tuple[str, ...], list[View]]]:
-    """The effects of one kind by name, each with its columns and the views that have it."""
+def _terms(
+    results: Results, response: str, wanted: Callable[[Term], bool]
+) -> dict[str, tuple[tuple[str, ...], list[View]]]:
+    """The wanted effects by name, each with its columns and the views that have it."""
     found: dict[str, tuple[tuple[str, ...], list[View]]] = {}
     for view in all_views(results, response):
         for term in view.model.design.terms:
-            if term.name.startswith(f"{kind}("):
+            if wanted(term):
                 found.setdefault(term.name, (term.columns, []))[1].append(view)
     return found
+
+
+def _curved_columns(results: Results, response: str) -> dict[str, list[View]]:
+    return {column: views for (column,), views in _terms(results, response, is_curve).values()}
 
 
 def curves(results: Results, response: str) -> Iterator[Picture]:
@@ -76,7 +83,7 @@ def curves(results: Results, response: str) -> Iterator[Picture]:
     if len(views) > MOST_ABREAST or len(results) > 1:
         yield from _single_curves(results, response)
         return
-    columns = [columns[0] for columns, _ in _terms(results, response, "sm").values()]
+    columns = list(_curved_columns(results, response))
     size = CURVES_PER_FIGURE * (3 if len(views) == 1 else 1)
     for start in range(0, len(columns), size):
         part = columns[start : start + size]
@@ -87,19 +94,19 @@ def curves(results: Results, response: str) -> Iterator[Picture]:
 
 
 def _single_curves(results: Results, response: str) -> Iterator[Picture]:
-    for (column,), views in _terms(results, response, "sm").values():
+    for column, views in _curved_columns(results, response).items():
         caption = f"The effect of {column}: {_CURVE_CAPTION}"
         yield Picture(f"s({column})", caption, partial(curve_figure, views, column))
 
 
 def surfaces(results: Results, response: str) -> Iterator[Picture]:
-    for name, (columns, views) in _terms(results, response, "te").items():
+    for name, (columns, views) in _terms(results, response, is_surface).items():
         caption = f"{name}, with the other terms in these two columns. Dots show where there are data."
         yield Picture(name, caption, partial(surface_figure, views, columns))
 
 
 def maps(results: Results, response: str) -> Iterator[Picture]:
-    for name, ((column,), views) in _terms(results, response, "mrf").items():
+    for name, ((column,), views) in _terms(results, response, is_map).items():
         outlined = all(view.result.data.maps[column].outlines for view in views)
         caption = f"{name}, centred over the regions."
         if any(view.model.deviations is not None for view in views):
@@ -115,7 +122,7 @@ def maps(results: Results, response: str) -> Iterator[Picture]:
 
 
 def groups(results: Results, response: str) -> Iterator[Picture]:
-    for name, (_, views) in _terms(results, response, "re").items():
+    for name, (_, views) in _terms(results, response, is_groups).items():
         caption = f"{name}: each group against their mean, with its 95% interval where the method has one."
         yield Picture(name, caption, partial(levels_figure, views, name))
 

@@ -14,7 +14,9 @@ from qsim.records.dataset import Covariates
 from qsim.records.fit import Estimate, Fit
 from qsim.report.fit.words import distinct_fits
 from qsim.report.style import panels
+from qsim.syntax.formula import KINDS
 from qsim.terms.base import Term
+from qsim.terms.field import Field
 
 MOST_LEVELS, THINNED_LEVELS = 6, 5  # panels for one fit; a longer list of tau is thinned evenly
 
@@ -40,6 +42,9 @@ class View(NamedTuple):
     def term(self, name: str) -> Term | None:
         return next((term for term in self.model.design.terms if term.name == name), None)
 
+    def has_curve(self, column: str) -> bool:
+        return any(is_curve(term) for term in self.model.design.terms if term.columns == (column,))
+
     def effect(self, columns: Sequence[str], at: Covariates) -> tuple[np.ndarray, np.ndarray | None]:
         """The sum of all terms in these columns alone, centred over `at`, and its deviations."""
         terms = [term for term in self.model.design.terms if set(term.columns) <= set(columns)]
@@ -55,6 +60,26 @@ class View(NamedTuple):
             return Estimate(estimate - estimate.mean())
         deviations = self.model.deviations[rows] / np.float32(scale)
         return summarise_draws(estimate - estimate.mean(), deviations - deviations.mean(axis=0))
+
+
+def is_curve(term: Term) -> bool:
+    return _role(term) == "curve" and len(term.columns) == 1
+
+
+def is_surface(term: Term) -> bool:
+    return _role(term) == "curve" and len(term.columns) == 2
+
+
+def is_map(term: Term) -> bool:
+    return isinstance(term, Field)
+
+
+def is_groups(term: Term) -> bool:
+    return _role(term) == "groups" and not is_map(term)
+
+
+def _role(term: Term) -> str:
+    return KINDS[term.name.partition("(")[0]].role
 
 
 def all_views(results: Mapping[str, FitResult], response: str) -> list[View]:
