@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from scipy.optimize import brentq
 
 from qsim.errors import InputError
 
@@ -80,6 +79,8 @@ class _ConstantScores:
 
 def _root(falling: Callable[[float], float], limit: float) -> float:
     """Where a falling function of a link crosses zero, or the limit if it never does, as for a constant y."""
+    from scipy.optimize import brentq  # slow to import, and predictions never need it
+
     if falling(limit) >= 0:
         return limit
     return -limit if falling(-limit) <= 0 else brentq(falling, -limit, limit, xtol=1e-13)
