@@ -6,9 +6,10 @@ REPLICATIONS ?=
 FROM ?= wheel
 DEPENDENCIES ?= newest
 TESTS ?=
+CASES ?=
 RUN_FLAGS := $(if $(JOBS),--jobs $(JOBS)) $(if $(REPLICATIONS),--replications $(REPLICATIONS))
 
-.PHONY: install demo test lint test-slow test-slurm test-install reference reproduce-paper
+.PHONY: install demo test lint test-slow test-slurm test-install reference benchmark reproduce-paper
 
 install: $(READY)
 
@@ -41,6 +42,9 @@ test-install:
 
 reference: $(READY)
 	$(BIN)/python -m qsim.reference docs
+
+benchmark: $(READY)
+	$(BIN)/python benchmarks/suite.py $(CASES)
 
 reproduce-paper: $(READY)
 	$(BIN)/qsim reproduce $(RUN_FLAGS)

@@ -13,6 +13,7 @@ from qsim.reference.schemas import SCHEMAS, file_name, schema_text
 from qsim.reference.sections import Schema, section
 from qsim.runner.slurm.settings import Settings
 from qsim.study import schema as study
+from qsim.syntax.sections import TableKeys
 
 _INTRODUCTION = """\
 <!-- `make reference` writes this page from the models' docstrings. Edit those. -->
@@ -37,7 +38,14 @@ _SCENARIOS = {
     "from your own function": study.GeneratorSpec,
     "from a data file": study.ResamplingSpec,
 }
-_TYPES = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "mapping"}
+_TYPES = {
+    "number": "number",
+    "array": "list",
+    "string": "text",
+    "integer": "whole number",
+    "boolean": "true or false",
+    "object": "mapping",
+}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 
@@ -76,7 +84,8 @@ def _table(
     changes = changes or {}
     header = ["key", "meaning", "value", "default", *changes]
     rows = [header, ["---"] * len(header)]
-    for name, key in schema["properties"].items():
+    # A model lists inherited keys first, but those on how to read a table matter least.
+    for name, key in sorted(schema["properties"].items(), key=lambda item: item[0] in TableKeys.model_fields):
         default = "required" if name in schema.get("required", ()) else _code(key.get("default"))
         others = [_code(values.get(name)) for values in changes.values()]
         rows.append([f"`{name}`{' †' * (name in axes)}", key["description"], _words(key), default, *others])
@@ -89,14 +98,16 @@ def _code(value: Any) -> str:
 
 def _words(value: Schema) -> str:
     """What a schema allows, such as "number > 0, ≤ 1"."""
+    if "$comment" in value:
+        return value["$comment"]
     if "anyOf" in value:
         return "; ".join(filter(None, map(_words, value["anyOf"])))
     if "enum" in value or "const" in value:
         return ", ".join(map(_code, value.get("enum") or [value["const"]]))
     kinds = value["type"] if isinstance(value["type"], list) else [value["type"]]
-    if kinds == ["array"] and isinstance(value.get("items"), list):
-        return f"pair, each {_words(value['items'][0])}"
-    names = (_TYPES.get(kind, kind).replace("array", "list") for kind in kinds if kind != "null")
+    if value.get("maxItems") == 2:
+        return f"pair, each {_words(value['items'])}"
+    names = (_TYPES[kind] for kind in kinds if kind != "null")
     bounds = ", ".join(f"{sign} {_number(value[rule])}" for rule, sign in _BOUNDS.items() if rule in value)
     return f"{'; '.join(names)} {bounds}".strip()
 

@@ -20,6 +20,7 @@ from qsim.study.schema import (
     LocationScaleSpec,
     MethodSpec,
     ResamplingSpec,
+    ScenarioSpec,
     StudySpec,
 )
 from qsim.syntax.sections import one_or_list
@@ -56,18 +57,19 @@ def _study() -> Schema:
 def _scenario() -> Schema:
     """The kind is chosen as by `kind_of`."""
     schema = scenario_section(LocationScaleSpec)
-    for kind, mark in [
-        (BetaSpec, _has("family", "beta")),
-        (GeneratorSpec, {"required": ["generator"]}),
-        (ResamplingSpec, {"required": ["data"]}),
-    ]:
+    marks: dict[type[ScenarioSpec], Schema] = {
+        BetaSpec: _has("family", "beta"),
+        GeneratorSpec: {"required": ["generator"]},
+        ResamplingSpec: {"required": ["data"]},
+    }
+    for kind, mark in marks.items():
         schema = {"if": mark, "then": scenario_section(kind), "else": schema}
     return {"type": "object", **schema}
 
 
 def _analysis() -> Schema:
     """Any option may also be given under `options` or by a flag, so none is required."""
-    options = {name: keys | {"required": []} for name, keys in _options().items()}
+    options: dict[str, Schema] = {name: keys | {"required": []} for name, keys in _options().items()}
     entries = {"type": "array", "items": _method_entry(section(MethodEntry), options)}
     schema = with_values(section(FitConfig), method=_method_name(), methods=nullable(entries))
     checks = [

@@ -29,8 +29,8 @@ def _plain(schema: Any, parts: Schema) -> Any:
     plain = {key: _plain(value, parts) for key, value in schema.items() if key != "title"}
     if "properties" in plain:
         plain.pop("description", None)  # a model's own docstring is for programmers
-    if "prefixItems" in plain:
-        plain["items"] = plain.pop("prefixItems")
+    if "prefixItems" in plain:  # a pair, whose two items are always of one kind
+        plain["items"] = plain.pop("prefixItems")[0]
     if plain.get("default") in ({}, []):  # its entries may all be commented out
         return _or(plain, {"type": "null"})
     return plain

@@ -54,7 +54,11 @@ def _open(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types)})
 
 
-Expression = Annotated[Any, AfterValidator(_expression), _open("string", "number", "boolean")]
+Expression = Annotated[
+    Any,
+    AfterValidator(_expression),
+    WithJsonSchema({"type": ["string", "number", "boolean"], "$comment": "expression"}),
+]
 Name = Annotated[str, AfterValidator(_name), _open("string", "number")]
 Tau = Annotated[float, AfterValidator(check_tau), WithJsonSchema(TAUS_SCHEMA["anyOf"][0])]
 Seconds = Annotated[float, Field(gt=0)]

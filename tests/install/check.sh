@@ -14,7 +14,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 "$python" -m venv "$scratch/environment"
 cd "$scratch"
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE  # pip compiles nothing below, so Python must keep what it imports
 export PATH="$scratch/environment/bin:$PATH" NUMBA_CACHE_DIR="$scratch/kernels"
 
 install() {
