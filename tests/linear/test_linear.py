@@ -61,7 +61,9 @@ def test_every_refit_is_optimal(seed):
     regression = Regression(matrix, y)
     basis = regression.optimum(tau)
     weights = np.vstack([np.ones(rows), random.poisson(1, (3, rows)), random.poisson(0.1, rows)])
-    for row, shift in zip(weights, regression.refits(tau, basis).shifts(weights), strict=True):
+    refits = regression.refits(tau, basis)
+    for row in weights:
+        (shift,) = refits.shifts(np.repeat(np.arange(rows), row.astype(int))[None])
         residuals = y - matrix @ (regression.coefficients(basis) + shift)
         assert loss(residuals, tau, row) == pytest.approx(linear_program(matrix, y, tau, row)[1], abs=1e-6)
 

@@ -17,7 +17,7 @@ from qsim.records.seed import Seed
 from qsim.terms.design import Design, SplineSettings, build_design
 
 _COLLINEAR = 1e-9  # a singular value this far below the largest counts as zero
-_WEIGHTS_PER_CALL = 500_000
+_DRAWS_PER_CALL = 500_000
 
 
 def fit(problem: Problem, settings: Sequence[Setting]) -> Iterator[Fit | Failure]:
@@ -72,12 +72,9 @@ def _orthogonal_columns(design: Design, problem: Problem) -> tuple[np.ndarray, n
 
 
 def _bootstrap(refits: Refits, rows: int, resamples: int, seed: Seed) -> np.ndarray:
-    generator, at_once = seed.generator(), max(1, _WEIGHTS_PER_CALL // rows)
-    shifts = []
-    for first in range(0, resamples, at_once):
-        draws = generator.integers(rows, size=(min(at_once, resamples - first), rows))
-        shifts.append(refits.shifts(np.array([np.bincount(drawn, minlength=rows) for drawn in draws])))
-    return np.vstack(shifts)
+    generator, at_once = seed.generator(), max(1, _DRAWS_PER_CALL // rows)
+    counts = (min(at_once, resamples - first) for first in range(0, resamples, at_once))
+    return np.vstack([refits.shifts(generator.integers(rows, size=(count, rows))) for count in counts])
 
 
 def _is_selected(model: AdditiveModel, effect: str) -> bool:

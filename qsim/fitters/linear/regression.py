@@ -1,4 +1,4 @@
-"""Exact quantile regression on a matrix of full rank, and its refits under other weights."""
+"""Exact quantile regression on a matrix of full rank, and its refits to samples of the rows."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from qsim.errors import QsimError
 from qsim.families.quantile import spread
 from qsim.fitters.linear.simplex import FAILED, Program, Vertex, solve
 from qsim.fitters.linear.start import first_basis
-from qsim.numerics.lane_arrays import numbers_of, records_of
+from qsim.numerics.lane_arrays import indices_of, numbers_of, records_of
 from qsim.numerics.lanes import WIDTH
 from qsim.numerics.runs import padded, padded_length, zeros
 
@@ -36,7 +36,7 @@ class Regression:
         # The second pass starts afresh from the first one's end, without its rounding error.
         for _ in range(2):
             refits = self.refits(tau, basis)
-            refits.shifts(np.ones((1, len(self._y))))
+            refits.shifts(np.arange(len(self._y))[None])
             basis = refits.last_basis()
         return basis
 
@@ -50,7 +50,7 @@ class Regression:
 
 
 class Refits:
-    """Solutions under any weights, each reached from the fit through the rows `basis`."""
+    """Solutions for any samples of the rows, each reached from the fit through the rows `basis`."""
 
     def __init__(
         self,
@@ -70,9 +70,10 @@ class Refits:
         closeness = np.abs(residuals) / lengths  # the fit varies most where the leverage is high
         closeness[basis] = -1.0
         self._order, self._scale = np.argsort(closeness, kind="stable"), scale
+        places = np.argsort(self._order)
 
         def vertex() -> Vertex:
-            positions = numbers_of(np.argsort(self._order)[basis], np.int64)
+            positions = numbers_of(places[basis], np.int64)
             ordered = padded(residuals[self._order]), padded(sides[self._order])
             return Vertex(positions, padded(inverse.T), *ordered, zeros(self._columns))
 
@@ -89,13 +90,15 @@ class Refits:
             distances=zeros(rows),
             gains=zeros(rows),
             crossed=numbers_of(np.zeros(rows), np.int64),
+            places=indices_of(places),
+            weights=zeros(rows),
         )
 
-    def shifts(self, weights: np.ndarray) -> np.ndarray:
-        """For each row of weights, its coefficients less those at the start."""
-        shifts = np.empty((len(weights), padded_length(self._columns)))
-        pivots = numbers_of(np.zeros(len(weights)), np.int64)
-        solve(records_of([self._program]), padded(weights[:, self._order]), numbers_of(shifts), pivots)
+    def shifts(self, samples: np.ndarray) -> np.ndarray:
+        """For each sample, a list of rows with any repeats, its coefficients less those at the start."""
+        shifts = np.empty((len(samples), padded_length(self._columns)))
+        pivots = numbers_of(np.zeros(len(samples)), np.int64)
+        solve(records_of([self._program]), numbers_of(samples, np.int64), numbers_of(shifts), pivots)
         if (pivots.values == FAILED).any():
             raise SimplexError(
                 "the simplex method found no optimum; look for covariates that are nearly collinear"

@@ -46,16 +46,21 @@ class Program(NamedTuple):
     distances: Buffer  # how far along that edge each row is crossed
     gains: Buffer  # how much the slope of the loss rises there
     crossed: Buffer
+    places: Buffer  # where each row of the data stands in the order of `matrix`
+    weights: Buffer
 
 
 @kernel
-def solve(programs: Buffer, weights: Buffer, shifts: Buffer, pivots: Buffer) -> None:
-    """From the same start, solve for each of the weight vectors that lie end to end in `weights`."""
+def solve(programs: Buffer, samples: Buffer, shifts: Buffer, pivots: Buffer) -> None:
+    """From the same start, solve for each of the samples of rows that lie end to end in `samples`."""
     program = programs[0]
-    rows, size = len(program.start.residuals), len(program.pull)
+    draws, size = len(samples) // len(pivots), len(program.pull)
     for sample in range(len(pivots)):
+        clear(program.weights)
+        for draw in range(sample * draws, (sample + 1) * draws):
+            program.weights[program.places[samples[draw]]] += 1
         _restart(program.start, program.vertex)
-        pivots[sample] = _descend(programs, weights[sample * rows : (sample + 1) * rows])
+        pivots[sample] = _descend(programs, program.weights)
         _copy(program.vertex.shift, shifts[sample * size :])
 
 
