@@ -49,7 +49,7 @@ def main(file: str) -> None:
     training, options = Training(problem), BETA_BOOSTING.resolve({"preset": "paper"})
     y = squeeze(training.response, problem.data.rows)
     folds = training.bootstrap([training.design(formula.effects)] * 2, options)
-    peer = run_peer(y, training.covariates, folds, tuning["path_length"], tau=None)
+    peer = run_peer(y, training.covariates, folds, tuning["path_length"], "BetaLSS()")
     projected = peer.projected(tuning, options.folds)
     print(
         f"gamboostLSS: {peer.setup:.1f} s to set up a fold, {1e3 * peer.per_iteration:.1f} ms per iteration"

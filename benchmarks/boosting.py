@@ -6,13 +6,13 @@ mboost runs MBOOST_ITERATIONS (300) iterations, and its time for longer paths is
 Rscript comes from PATH or RSCRIPT, and needs the packages mboost and jsonlite.
 """
 
-import resource
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
 from boosting_peer import NO_R, RSCRIPT, run_peer
+from measuring import peak_megabytes
 from threadpoolctl import threadpool_limits
 
 from qsim.fitters.boosting.options import BOOSTING
@@ -42,7 +42,11 @@ def compare(problem: Problem, peer_iterations: int) -> None:
     training = Training(problem)
     whole = training.whole([training.design(FORMULA.effects)], PAPER)
     family = QuantileFamily.of(training.response, training.weights, TAU, PAPER)
-    peer = run_peer(training.response, training.covariates, whole, peer_iterations, TAU) if RSCRIPT else None
+    peer = (
+        run_peer(training.response, training.covariates, whole, peer_iterations, f"QuantReg({TAU})")
+        if RSCRIPT
+        else None
+    )
     print(f"n = {problem.data.rows}")
     if peer:
         print(f"  mboost: {1e6 * peer.per_iteration:,.0f} us per iteration; {peer.agreement(family, whole)}")
@@ -65,10 +69,7 @@ def compare(problem: Problem, peer_iterations: int) -> None:
             else ""
         )
         print(f"  {name}: mstop {tuning['mstop']:,} of {tuning['path_length']:,} in {seconds:.2f} s{ratio}")
-    print(
-        f"  peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB",
-        flush=True,
-    )
+    print(f"  peak memory so far: {peak_megabytes():.0f} MB", flush=True)
 
 
 def main(peer_iterations: int = 300) -> None:

@@ -2,7 +2,7 @@
 # The folder holds job.json, data.csv and, for a map, laplacian.csv; the result is written there too.
 setwd(commandArgs(trailingOnly = TRUE)[1])
 job <- jsonlite::fromJSON("job.json")
-is_beta <- is.null(job$tau)
+is_beta <- job$family == "BetaLSS()"
 options(warn = -1)  # about centring, which qsim has done
 suppressMessages(library(if (is_beta) "gamboostLSS" else "mboost", character.only = TRUE))
 
@@ -13,13 +13,14 @@ if (file.exists("laplacian.csv")) {
   map_basis <- (spectrum$vectors[, positive] %*% diag(spectrum$values[positive]^-0.5))[table$region, ]
 }
 formula <- reformulate(job$learners, "y")
+family <- eval(str2lang(job$family))
 control <- boost_control(mstop = 1, risk = if (all(table$weight > 0)) "inbag" else "oobag")
 
 cpu <- function(work) sum(system.time(work)[c("user.self", "sys.self")])
 setup <- cpu(fit <- if (is_beta) {
-  gamboostLSS(formula, data = table, families = BetaLSS(), weights = table$weight, control = control)
+  gamboostLSS(formula, data = table, families = family, weights = table$weight, control = control)
 } else {
-  gamboost(formula, data = table, family = QuantReg(job$tau), weights = table$weight, control = control)
+  gamboost(formula, data = table, family = family, weights = table$weight, control = control)
 })
 path <- cpu(mstop(fit) <- job$iterations)
 

@@ -1,4 +1,4 @@
-"""Run mboost or gamboostLSS on qsim's learners. It serves boosting.py and beta_boosting.py."""
+"""Run mboost or gamboostLSS on qsim's learners. It serves the other benchmarks."""
 
 import json
 import os
@@ -24,6 +24,11 @@ RSCRIPT = shutil.which(os.environ.get("RSCRIPT", "Rscript"))
 NO_R = "Rscript was not found, so there is no comparison: put it on PATH or name it in RSCRIPT"
 
 
+def r_has(package: str) -> bool:
+    test = f"quit(status = !nzchar(system.file(package = '{package}')))"
+    return bool(RSCRIPT) and not subprocess.run([RSCRIPT, "-e", test], check=False).returncode
+
+
 class PeerRun(NamedTuple):
     """CPU seconds, and the position of each update's learner."""
 
@@ -45,16 +50,18 @@ class PeerRun(NamedTuple):
         return f"the same learner in {np.sum(ours == self.chosen):,} of {len(ours):,} updates"
 
 
-def run_peer(
-    y: np.ndarray, covariates: Covariates, folds: Folds, iterations: int, tau: float | None
-) -> PeerRun:
-    """Boost the first of `folds`: the check loss at `tau`, or for None the beta likelihood."""
+def run_peer(y: np.ndarray, covariates: Covariates, folds: Folds, iterations: int, family: str) -> PeerRun:
+    """Boost the first of `folds`: `family` is R's call, such as `QuantReg(0.1)` or `BetaLSS()`."""
     terms = {term.name: term for term in folds.learners[0].design.terms}
     table = pd.DataFrame({"y": y, "weight": folds.weights[0], "one": 1.0})
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         learners = [_learner(terms[name], covariates, table, folder) for name in folds.learners[0].names[1:]]
-        job = {"learners": ["bols(one, intercept = FALSE)", *learners], "iterations": iterations, "tau": tau}
+        job = {
+            "learners": ["bols(one, intercept = FALSE)", *learners],
+            "iterations": iterations,
+            "family": family,
+        }
         (folder / "job.json").write_text(json.dumps(job))
         table.to_csv(folder / "data.csv", index=False)
         if subprocess.run([RSCRIPT, Path(__file__).with_suffix(".R"), folder], check=False).returncode:

@@ -3,10 +3,10 @@
 The models here cost next to nothing, so the figures are those of the generator and the metrics alone.
 """
 
-import time
 from collections.abc import Callable
 
 import numpy as np
+from measuring import timed
 
 from qsim.records.dataset import Covariates
 from qsim.records.fit import Estimate, Fit, Selection
@@ -36,9 +36,7 @@ class Flat:
 
 
 def milliseconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return 1000 * (time.process_time() - start)
+    return 1000 * timed(work)[0]
 
 
 def report(load: Callable[[], Study], replications: int) -> None:

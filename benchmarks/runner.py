@@ -6,12 +6,11 @@ Times are of whole commands, start-up included. CPU time covers the supervisor a
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from measuring import Usage, run_python, run_qsim
 
 METHOD = "def fit(x, y, tau):\n    return lambda new: 0.0\n"
 STUDY = """
@@ -26,57 +25,36 @@ methods:
 TAUS = 7
 
 
-def measure(folder: Path, *words: object) -> tuple[float, float, float]:
-    """A command's wall seconds, CPU seconds, and the peak megabytes of its largest process."""
-    start = time.perf_counter()
-    command = [sys.executable, *map(str, words)]
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
-def show(name: str, figures: tuple[float, float, float]) -> None:
-    print("{:<44}{:7.2f} s wall {:7.2f} s CPU {:5.0f} MB".format(name, *figures), flush=True)
+def show(name: str, figures: Usage) -> None:
+    print(f"{name:<44}{figures}", flush=True)
 
 
 def run(folder: Path, fits: int) -> tuple[str, int]:
     """Run without the summary table, whose memory is not the runner's."""
     replications, out = -(-fits // TAUS), f"out-{fits}"
     call = f"import qsim; qsim.run('study.yaml', '{out}', 1, {replications}, progress=False)"
-    figures = measure(folder, "-c", call)
+    figures = run_python("-c", call, folder=folder)
     show(f"run {replications * TAUS:,} fits on one worker", figures)
     usage = json.loads((folder / out / "provenance.json").read_text())[0]["usage"]
     stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in usage["cpu_seconds"].items())
-    print(
-        f"  all told {figures[0] / fits * 1e3:.2f} ms wall and {figures[1] / fits * 1e3:.2f} ms CPU per fit"
-    )
+    wall, cpu = (1e3 * seconds / fits for seconds in (figures.wall, figures.cpu))
+    print(f"  all told {wall:.2f} ms wall and {cpu:.2f} ms CPU per fit")
     print(f"  worker: {usage['peak_worker_bytes'] / 2**20:.0f} MB; {stages}")
     return out, replications
 
 
 def main(fits: int) -> None:
     with tempfile.TemporaryDirectory() as name:
-        folder, qsim = Path(name), ("-m", "qsim")
+        folder = Path(name)
         (folder / "trivial.py").write_text(METHOD)
         (folder / "study.yaml").write_text(STUDY)
         run(folder, fits // 10)
         out, replications = run(folder, fits)
-        show("status", measure(folder, *qsim, "status", out))
+        show("status", run_qsim("status", out, folder=folder))
         rerun = ("run", "study.yaml", "--out", out, "--replications", replications)
-        show("rerun with nothing to do, with its summary", measure(folder, *qsim, *rerun))
-        array = (
-            "slurm",
-            "study.yaml",
-            "--out",
-            "array",
-            "--replications",
-            1_000_000 // TAUS + 1,
-            "--tasks",
-            1000,
-        )
-        show("plan a million fits for 1,000 tasks", measure(folder, *qsim, *array))
+        show("rerun with nothing to do, with its summary", run_qsim(*rerun, folder=folder))
+        array = ("slurm", "study.yaml", "--out", "array", "--replications", 1_000_000 // TAUS + 1)
+        show("plan a million fits for 1,000 tasks", run_qsim(*array, "--tasks", 1000, folder=folder))
 
 
 if __name__ == "__main__":

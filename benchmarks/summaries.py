@@ -6,16 +6,14 @@ The store holds random numbers in the real layout: 9 scenarios, 8 methods, 7 tau
     python benchmarks/summaries.py [FOLDER]      # with FOLDER, the store is kept and used again
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from measuring import in_child, run_qsim
 
 from qsim.storage import Entry, Manifest, is_study, write_tables
 from qsim.storage.manifest import Cell
@@ -100,26 +98,13 @@ def build(folder: Path) -> None:
     write_tables(folder, study, stored | {"truth": pa.Table.from_pylist(truth)})
 
 
-def measure(arguments: list[str]) -> str:
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "qsim", *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"qsim {' '.join(arguments)} failed")
-    elapsed, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    return f"{elapsed:6.1f} s elapsed {cpu:6.1f} s CPU {usage.ru_maxrss / 1024:6.0f} MB"
-
-
 def main(folder: Path) -> None:
     if not is_study(folder):  # in a process of its own, since a child's peak memory starts at its parent's
-        subprocess.run([sys.executable, __file__, str(folder), "build"], check=True)
+        in_child(build, folder)
     for command in COMMANDS:
-        print(measure([*command, str(folder)]), " qsim", *command, flush=True)
+        print(run_qsim(*command, folder), " qsim", *command, flush=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[2:] == ["build"]:
-        build(Path(sys.argv[1]))
-    else:
-        with tempfile.TemporaryDirectory() as temporary:
-            main(Path(sys.argv[1] if sys.argv[1:] else temporary))
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(sys.argv[1] if sys.argv[1:] else temporary))
