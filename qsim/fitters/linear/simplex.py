@@ -17,6 +17,7 @@ from qsim.numerics.lane_arrays import Buffer
 from qsim.numerics.lanes import WIDTH, Lanes, double, maximum, total, where
 from qsim.numerics.runs import add_multiple, bits, clear, dot, load, lowest_bit, store
 from qsim.numerics.selection import select_smallest
+from qsim.numerics.vectors import copy
 
 FAILED = -1
 _FLAT = 1e-9  # a slope, or a row's rate along an edge, that is zero but for rounding
@@ -61,21 +62,15 @@ def solve(programs: Buffer, samples: Buffer, shifts: Buffer, pivots: Buffer) -> 
             program.weights[program.places[samples[draw]]] += 1
         _restart(program.start, program.vertex)
         pivots[sample] = _descend(programs, program.weights)
-        _copy(program.vertex.shift, shifts[sample * size :])
-
-
-@inline
-def _copy(source: Buffer, target: Buffer) -> None:
-    for index in range(len(source)):
-        target[index] = source[index]
+        copy(program.vertex.shift, shifts[sample * size :])
 
 
 @inline
 def _restart(start: Vertex, vertex: Vertex) -> None:
-    _copy(start.basis, vertex.basis)
-    _copy(start.edges, vertex.edges)
-    _copy(start.residuals, vertex.residuals)
-    _copy(start.sides, vertex.sides)
+    copy(start.basis, vertex.basis)
+    copy(start.edges, vertex.edges)
+    copy(start.residuals, vertex.residuals)
+    copy(start.sides, vertex.sides)
     clear(vertex.shift)
 
 
