@@ -27,8 +27,8 @@ OPTIONS = {
 # A curve with its slope, linked slopes, a map of two parts and an island, groups, and a surface.
 MIXED = "y ~ s(x, knots=5) + u + v + mrf(region) + re(group)"
 SURFACE = "y ~ te(x, u, knots=4) + sm(v, knots=4)"
-# Curves in a run, and a map in one piece, which is mostly drawn region by region.
-CURVES = "y ~ s(x, knots=5) + s(u, knots=4) + mrf(district)"
+# Curves in a run, a lone slope, and a map in one piece, which is mostly drawn region by region.
+CURVES = "y ~ s(x, knots=5) + s(u, knots=4) + mrf(district) + v"
 
 
 def small_layout(formula, centring, order):

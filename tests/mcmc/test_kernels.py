@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from qsim.fitters.mcmc.block import _apply, _gather, _weigh
+from qsim.fitters.mcmc.algebra import apply_change, gather, multiply
 from qsim.fitters.mcmc.fitter import prepare
 from qsim.fitters.registry import find_method
 from qsim.numerics.band import band_of, factorise_band, solve_lower_band, solve_upper_band
@@ -19,9 +19,9 @@ ROWS = 3000
 
 @kernel
 def pass_over(blocks, index, rows, own, penalised, work):
-    _gather(blocks[index], rows, work)
-    _weigh(blocks[index], 0, own, penalised, work)
-    _apply(blocks[index], rows, work)
+    gather(blocks[index], rows, work)
+    multiply(blocks[index], 0, own, penalised, work)
+    apply_change(blocks[index], rows, work)
 
 
 @kernel
@@ -42,6 +42,7 @@ def solve_band(first, second, multiple, factor, vector):
     "formula",
     [
         "y ~ sm(x)",
+        "y ~ x + z",
         "y ~ te(x, z, knots=5)",
         "y ~ sm(x, knots=4) + sm(z, knots=30) + re(group, by=z) + sm(u) + sm(v, knots=7)",
     ],

@@ -80,7 +80,7 @@ def test_additive_terms_add_up():
         ("", "empty"),
         ("-" * 500 + "x", "nested"),
         ("(" * 500 + "x" + ")" * 500, "nested"),
-        ("+".join(["x"] * 20_000), "too long"),
+        ("*".join(["x"] * 20_000), "nested"),
         ("x" * 60_000, "limit"),
     ],
     ids=lambda value: value[:20],

@@ -6,34 +6,20 @@ coefficients rather than their new values, so single precision in G cannot move 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-from qsim.fitters.mcmc.curve import Curve, CurveWork, apply_curve, gather_curve
+from qsim.fitters.mcmc.algebra import apply_change, factorise_precision, gather, multiply, unwhiten, whiten
 from qsim.fitters.mcmc.general import (
     General,
-    apply_general,
-    factorise_general,
-    gather_general,
-    multiply_general,
 )
-from qsim.numerics.band import (
-    BAND,
-    factorise_band,
-    multiply_band,
-    solve_lower_band,
-    solve_upper_band,
-    trace_band,
-)
-from qsim.numerics.cholesky import solve_lower, solve_upper
+from qsim.fitters.mcmc.state import DISCARDED, Block, State, Work
 from qsim.numerics.draws import fill_normal
 from qsim.numerics.jit import inline, step
 from qsim.numerics.lane_arrays import Buffer
 from qsim.numerics.lanes import Lanes, double, maximum, sqrt
 from qsim.numerics.sparse_rows import row_product
-from qsim.numerics.vectors import add_multiple, clear, copy, dot, sum_of
+from qsim.numerics.vectors import add_multiple, clear, copy, dot
 from qsim.priors.interface import Evidence, update_variance
-
-INTERCEPT, DISCARDED = 0, 1  # the first two places in `State.coefficients`
 
 # Adler's over-relaxation: a draw lands on the far side of its conditional mean, which saves the chain
 # a random walk where blocks and latent weights pull against each other.
@@ -50,69 +36,22 @@ _SMALLEST_VARIANCE = 1e-10
 _SMALLEST_PIVOT = 1e-7
 
 
-class Part(NamedTuple):
-    """The columns of a block that belong to one penalised effect."""
-
-    effect: int
-    first: int
-    stop: int
-
-
-class Free(NamedTuple):
-    """A direction that the block's penalty leaves free, and the coefficient that receives it."""
-
-    direction: Buffer
-    functional: Buffer  # measures how far some coefficients lie along the direction
-    owner: int  # INTERCEPT, a slope's place, or DISCARDED for a direction that is held at zero
-    effect: int  # a slope's
-
-
-class Block(NamedTuple):
-    first: int  # its place in `State.coefficients`
-    size: int
-    curve: Curve  # one of these two is empty
-    general: General
-    parts: Buffer
-    free: Buffer  # the intercept first, and a slope last
-
-
-class State(NamedTuple):
-    coefficients: Buffer
-    penalised: Buffer  # K @ g, kept from each block's last step
-    variances: Buffer  # by effect
-
-
-class Work(NamedTuple):
-    """Scratch memory, which all blocks share."""
-
-    gram: Buffer  # of a general block
-    gradient: Buffer  # of the log likelihood
-    factor: Buffer
-    inverse_variances: Buffer  # by part
-    fitted: Buffer  # G @ g for one part
-    mean: Buffer  # of the whitened change
-    change: Buffer
-    normals: Buffer  # whitened, orthonormal functionals of the free directions
-    noise: Buffer
-    curve: CurveWork
-
-
 @inline
 def update_block(
     block: Block, sweep: int, state: State, prior: Any, rows: Buffer, work: Work, random: Buffer
 ) -> None:
-    mean_diagonal = _gather(block, rows, work) * (1 / block.size)
+    mean_diagonal = gather(block, rows, work) * (1 / block.size)
     _add_prior(block, state, _SMALLEST_VARIANCE / mean_diagonal, work)
     fill_normal(random, work.noise[: block.size])
     if len(block.general.neighbours) and sweep % _SWEEPS_PER_JOINT_MAP:
         _draw_by_region(block.general, work)
     else:
-        _factorise(block, _SMALLEST_PIVOT * mean_diagonal, work)
+        factorise_precision(block, _SMALLEST_PIVOT * mean_diagonal, work)
         _draw_jointly(block, state, prior, work, random)
     _add_change(block, state.coefficients, work.change)
     for index in range(len(block.parts)):
         _rescale(block, index, state, prior, work, random)
-    _apply(block, rows, work)
+    apply_change(block, rows, work)
 
 
 @inline
@@ -129,12 +68,12 @@ def _add_prior(block: Block, state: State, smallest_variance: Lanes, work: Work)
 @inline
 def _draw_jointly(block: Block, state: State, prior: Any, work: Work, random: Buffer) -> None:
     """Multiplied by L', the change has independent components of unit variance."""
-    _solve_lower(block, work.factor, work.mean)
+    whiten(block, work.factor, work.mean)
     for column in range(block.size):
         work.change[column] = _overshoot(work.mean[column], work.noise[column])
     for index in range(1, len(block.free)):
         _constrain(block, index, state, prior, work, random)
-    _solve_upper(block, work.factor, work.change)
+    unwhiten(block, work.factor, work.change)
 
 
 @step
@@ -174,7 +113,7 @@ def _whiten_functional(block: Block, index: int, work: Work) -> tuple[Buffer, La
     """The unit normal of a constraint, given the earlier ones, and the sd of what it measures."""
     normal = work.normals[(index - 1) * block.size : index * block.size]
     copy(block.free[index].functional, normal)
-    _solve_lower(block, work.factor, normal)
+    whiten(block, work.factor, normal)
     for earlier in range(index - 1):
         other = work.normals[earlier * block.size : (earlier + 1) * block.size]
         add_multiple(other, -dot(other, normal), normal)
@@ -239,60 +178,8 @@ def _rescale(block: Block, index: int, state: State, prior: Any, work: Work, ran
 @step
 def _weigh(block: Block, index: int, own: Buffer, penalised: Buffer, work: Work) -> Evidence:
     fitted, first = work.fitted[: block.size], block.parts[index].first
-    if _is_curve(block):
-        multiply_band(block.curve.penalty, own, penalised)
-        multiply_band(work.curve.gram[: BAND * block.size], own, fitted)
-    else:
-        multiply_general(block.general.parts[index], work.gram, own, penalised, fitted)
+    multiply(block, index, own, penalised, work)
     # Rounding can push this below zero, for an effect that the data do not see.
     quadratic = maximum(dot(own, fitted[first:]), 0)
     pull = dot(own, work.gradient[first:]) - dot(fitted, work.change)
     return Evidence(dot(own, penalised), pull + quadratic, quadratic)
-
-
-@inline
-def _is_curve(block: Block) -> bool:
-    return len(block.curve.interval) > 0
-
-
-@inline
-def _gather(block: Block, rows: Buffer, work: Work) -> Lanes:
-    """Sum G and the gradient over the rows, and return G's trace."""
-    gradient = work.gradient[: block.size]
-    if _is_curve(block):
-        gather_curve(block.curve, rows, work.curve, gradient)
-        return trace_band(work.curve.gram[: BAND * block.size])
-    gather_general(block.general, rows, work.gram, gradient)
-    return sum_of(work.gram[: block.size])
-
-
-@inline
-def _factorise(block: Block, floor: Lanes, work: Work) -> None:
-    if _is_curve(block):
-        factorise_band(work.curve.gram, block.curve.penalty, work.inverse_variances[0], floor, work.factor)
-    else:
-        factorise_general(block.general, work.gram, work.inverse_variances, floor, work.factor)
-
-
-@inline
-def _solve_lower(block: Block, factor: Buffer, vector: Buffer) -> None:
-    if _is_curve(block):
-        solve_lower_band(factor, vector[: block.size])
-    else:
-        solve_lower(block.general.pattern, factor, vector)
-
-
-@inline
-def _solve_upper(block: Block, factor: Buffer, vector: Buffer) -> None:
-    if _is_curve(block):
-        solve_upper_band(factor, vector[: block.size])
-    else:
-        solve_upper(block.general.pattern, factor, vector)
-
-
-@inline
-def _apply(block: Block, rows: Buffer, work: Work) -> None:
-    if _is_curve(block):
-        apply_curve(block.curve, work.change[: block.size], rows, work.curve.cubics)
-    else:
-        apply_general(block.general, work.change, rows)

@@ -46,6 +46,7 @@ def lay_out_general(
     basis: sparse.csr_array, penalty: sparse.csr_array, parts: Sequence[slice], is_one_map: bool
 ) -> General:
     rows, size = basis.shape
+    is_line = size == 2 and basis.nnz == 2 * rows  # a block of slopes ends in a column of ones
     gram, numbers = _gram_sums(basis)
     pattern = analyse(numbers + abs(penalty))
     number_of_entry = numbers[pattern.row.values, pattern.column.values]
@@ -59,6 +60,7 @@ def lay_out_general(
         pattern_entry=indices_of(np.argsort(number_of_entry)[-gram.shape[0] :]),
         parts=records_of([_part(part, pattern, penalty, numbers) for part in parts], like=_NO_PART),
         neighbours=numbers_of(penalty.diagonal() if is_one_map else []),
+        line=numbers_of(basis.data[::2] if is_line else [], np.float32),
     )
 
 
@@ -101,11 +103,12 @@ NO_CURVE = Curve(
     _NO_INDICES, _NO_INDICES, _NO_INDICES, numbers_of([], np.float32), _NOWHERE, _NOWHERE, numbers_of([])
 )
 NO_GENERAL = General(
-    _NO_ROWS,
-    _NO_ROWS,
-    _NO_ROWS,
-    Pattern(*[_NO_INDICES] * 5),
-    _NO_INDICES,
-    records_of([], like=_NO_PART),
-    numbers_of([]),
+    gram=_NO_ROWS,
+    gradient=_NO_ROWS,
+    basis=_NO_ROWS,
+    pattern=Pattern._make([_NO_INDICES] * len(Pattern._fields)),
+    pattern_entry=_NO_INDICES,
+    parts=records_of([], like=_NO_PART),
+    neighbours=numbers_of([]),
+    line=numbers_of([], np.float32),
 )

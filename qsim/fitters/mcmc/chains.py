@@ -6,11 +6,11 @@ from importlib import import_module
 
 import numpy as np
 
-from qsim.fitters.mcmc.block import INTERCEPT, State
 from qsim.fitters.mcmc.layout import Layout
 from qsim.fitters.mcmc.likelihood import Likelihood
 from qsim.fitters.mcmc.options import SamplerOptions
 from qsim.fitters.mcmc.record import Record, RecordedChains
+from qsim.fitters.mcmc.state import INTERCEPT, State
 from qsim.fitters.mcmc.sweep import advance
 from qsim.numerics.draws import generators
 from qsim.numerics.lane_arrays import empty_lanes, lanes_of, numbers_of

@@ -31,6 +31,7 @@ class General(NamedTuple):
     pattern_entry: Buffer  # of each entry of G
     parts: Buffer
     neighbours: Buffer  # the diagonal of K, if the block is a map in one piece; else empty
+    line: Buffer  # the covariate, if the block is one slope; else empty
 
 
 @step

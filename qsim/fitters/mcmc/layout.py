@@ -7,11 +7,11 @@ from itertools import accumulate, pairwise
 import numpy as np
 from scipy import sparse
 
-from qsim.fitters.mcmc.block import DISCARDED, INTERCEPT, Block, Free, Part, Work
 from qsim.fitters.mcmc.block_layout import NO_CURVE, NO_GENERAL, lay_out_curve, lay_out_general
 from qsim.fitters.mcmc.blocking import Grouping, group_terms, null_directions
 from qsim.fitters.mcmc.curve import Curve, CurveWork
 from qsim.fitters.mcmc.likelihood import NOISE_ROWS
+from qsim.fitters.mcmc.state import DISCARDED, INTERCEPT, Block, Free, Part, Work
 from qsim.numerics.band import BAND
 from qsim.numerics.lane_arrays import Buffer, empty_lanes, numbers_of, records_of
 from qsim.priors.elicitation import effect_scale

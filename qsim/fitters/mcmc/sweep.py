@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from qsim.fitters.mcmc.block import State, Work, update_block
+from qsim.fitters.mcmc.block import update_block
 from qsim.fitters.mcmc.likelihood import Likelihood, update_likelihood
 from qsim.fitters.mcmc.record import Record, keep
+from qsim.fitters.mcmc.state import State, Work
 from qsim.numerics.jit import kernel
 from qsim.numerics.lane_arrays import Buffer
 from qsim.priors.interface import begin_sweep

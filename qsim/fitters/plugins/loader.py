@@ -1,6 +1,7 @@
 """Load `file.py:function` or `module:function`, with a digest that changes when its code does."""
 
 import importlib
+import importlib.util
 import re
 import sys
 import traceback
@@ -68,8 +69,9 @@ def _import_file(file: Path) -> ModuleType:
     name = f"{MODULE_PREFIX}{fingerprint(str(file), code.hex())}"
     if name not in sys.modules:
         _make_importable(file.parent)
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(file)
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec is not None  # the file's name ends in .py
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             exec(compile(code, file, "exec"), vars(module))
         except BaseException:
