@@ -104,6 +104,16 @@ def test_dummies_that_sum_to_one_converge(preset):
     np.testing.assert_allclose(prediction.estimate, 0.5 * level + stats.norm.ppf(0.1), atol=0.3)
 
 
+@pytest.mark.parametrize("ratio", [1_000, 3_000])
+def test_a_dummy_whose_groups_differ_hugely_in_spread_has_the_sd_of_the_wide_group(ratio):
+    random = np.random.default_rng(0)
+    wide, error = random.uniform(size=2000) < 0.5, random.normal(size=2000)
+    columns = {"d": wide.astype(float), "y": np.where(wide, ratio * (3 + error), error)}
+    _, prediction = fit(columns, 0.5, "y ~ d", chains=8, iterations=3000, thin=1)
+    sd_of_median = ratio * np.sqrt(np.pi / 2 / wide.sum())
+    np.testing.assert_allclose(prediction.sd[wide], sd_of_median, rtol=0.15)
+
+
 def test_a_constant_response_is_refused():
     _, x, z = covariates(50)
     with pytest.raises(InputError, match="'y' has the same value"):

@@ -5,22 +5,27 @@ from qsim.numerics.lane_arrays import Buffer
 from qsim.numerics.lanes import double, single
 from qsim.numerics.vectors import clear
 
-_SEGMENT = 256  # rows that are summed in single precision
+_SEGMENT = 256  # rows whose residuals are summed in single precision
 
 
 @step
 def gather_line(x: Buffer, rows: Buffer, gram: Buffer, gradient: Buffer) -> None:
-    """As `gather_general`, with all five sums in one pass."""
-    clear(gram[:3])
+    """As `gather_general`, with all five sums in one pass.
+
+    G needs double precision. Where the rows at one value of x have nearly all the weight, as a dummy's quiet
+    group may, the others would be lost in its rounding error, and the chain would overshoot.
+    """
     clear(gradient)
+    w0 = w1 = w2 = double(0)
     for first in range(0, len(x), _SEGMENT):
-        w0 = w1 = w2 = r0 = r1 = single(0)
+        r0 = r1 = single(0)
         for row in range(first, min(first + _SEGMENT, len(x))):
-            weight, residual = rows[2 * row], rows[2 * row + 1]
-            w0, w1, w2 = w0 + weight, w1 + weight * x[row], w2 + weight * x[row] * x[row]
+            weight, residual = double(rows[2 * row]), rows[2 * row + 1]
+            moment = weight * x[row]
+            w0, w1, w2 = w0 + weight, w1 + moment, w2 + moment * x[row]
             r0, r1 = r0 + residual, r1 + residual * x[row]
-        gram[0], gram[1], gram[2] = gram[0] + double(w2), gram[1] + double(w0), gram[2] + double(w1)
         gradient[0], gradient[1] = gradient[0] + double(r1), gradient[1] + double(r0)
+    gram[0], gram[1], gram[2] = w2, w0, w1
 
 
 @step
