@@ -114,6 +114,18 @@ def test_a_dummy_whose_groups_differ_hugely_in_spread_has_the_sd_of_the_wide_gro
     np.testing.assert_allclose(prediction.sd[wide], sd_of_median, rtol=0.15)
 
 
+@pytest.mark.parametrize("ratio", [10, 100])
+def test_a_quiet_group_is_not_given_the_uncertainty_of_a_wide_one(ratio):
+    random = np.random.default_rng(0)
+    wide, error = random.uniform(size=2000) < 0.4, random.normal(size=2000)
+    columns = {"d": wide.astype(float), "y": np.where(wide, ratio * (3 + error), error)}
+    _, prediction = fit(columns, 0.5, "y ~ d", chains=8)
+    sd_of_median = np.where(wide, ratio / np.sqrt(wide.sum()), 1 / np.sqrt((~wide).sum())) * np.sqrt(
+        np.pi / 2
+    )
+    np.testing.assert_allclose(prediction.sd, sd_of_median, rtol=0.15)
+
+
 def test_a_constant_response_is_refused():
     _, x, z = covariates(50)
     with pytest.raises(InputError, match="'y' has the same value"):

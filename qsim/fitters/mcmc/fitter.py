@@ -77,7 +77,7 @@ def _result(target: Target, setting: Setting, posterior: Posterior) -> Fit | Fai
     sigma = posterior.sigma.astype(float) * target.scale
     diagnostics = {**posterior.diagnostics, "sigma": float(sigma.mean())}
     if calibration:
-        deviations[0] += target.scale * target.shift_errors(setting, calibration, deviations.shape[1])
+        deviations += target.shift_errors(setting, calibration, deviations)
         diagnostics |= {
             "bandwidth": calibration.bandwidth * target.scale,
             "shift": calibration.shift * target.scale,

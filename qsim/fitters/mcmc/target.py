@@ -85,7 +85,14 @@ class Target:
             for seed in seeds
         ]
 
-    def shift_errors(self, setting: Setting, calibration: Calibration, count: int) -> np.ndarray:
-        """Draws of the error in the calibration's shift, which the chains take as known."""
-        sd = self.pilot.spread.mean() * np.sqrt(calibration.shift_variance / len(self.y))
-        return self.seed(setting).child("shift").generator().normal(0, sd, count)
+    def shift_errors(self, setting: Setting, calibration: Calibration, deviations: np.ndarray) -> np.ndarray:
+        """What the error in the calibration's shift, which the chains take as known, adds to their draws.
+
+        The shift moves each response by its spread. The coefficients follow by their posterior covariance
+        with the rows' weighted fit, which is scaled here to follow it fully.
+        """
+        pull = (self.layout.matrix.T @ (1 / self.pilot.spread)) @ deviations
+        direction = (deviations @ pull) * len(self.y) / (pull @ pull or 1)
+        sd = self.scale * np.sqrt(calibration.shift_variance / len(self.y))
+        errors = self.seed(setting).child("shift").generator().normal(0, sd, len(pull))
+        return np.outer(direction.astype(np.float32), errors.astype(np.float32))
