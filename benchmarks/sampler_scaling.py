@@ -62,7 +62,7 @@ def growth() -> None:
     problems = simulated(10_000, 300), simulated(100_000, 3_000)
     for problem in problems:
         seconds_per_iteration(problem, 1)  # the map's symbolic factorisation is then cached for both runs
-    small, large = seconds_per_iteration(problems[0], 2000), seconds_per_iteration(problems[1], 300)
+    small, large = seconds_per_iteration(problems[0], 2000), seconds_per_iteration(problems[1], 1000)
     print(f"an iteration of 8 lanes: {1e3 * small:.2f} ms at 10,000 rows and 300 regions")
     print(f"  {1e3 * large:.2f} ms at 100,000 rows and 3,000 regions: {large / small:.1f} times", flush=True)
     total, (iterations,) = seconds(problems[1], (0.1,))
