@@ -9,9 +9,7 @@ import math
 from typing import Any
 
 from qsim.fitters.mcmc.algebra import apply_change, factorise_precision, gather, multiply, unwhiten, whiten
-from qsim.fitters.mcmc.general import (
-    General,
-)
+from qsim.fitters.mcmc.general import General
 from qsim.fitters.mcmc.state import DISCARDED, Block, State, Work
 from qsim.numerics.draws import fill_normal
 from qsim.numerics.jit import inline, step
@@ -161,16 +159,11 @@ def _rescale(block: Block, index: int, state: State, prior: Any, work: Work, ran
     """Let the prior draw an effect's variance, and scale the effect as it says. No row is visited."""
     part = block.parts[index]
     first, stop = block.first + part.first, block.first + part.stop
-    own, penalised, change = (
-        state.coefficients[first:stop],
-        state.penalised[first:stop],
-        work.change[part.first :],
-    )
-    factor = update_variance(
-        prior, part.effect, _weigh(block, index, own, penalised, work), state.variances, random
-    )
+    own, penalised = state.coefficients[first:stop], state.penalised[first:stop]
+    evidence = _weigh(block, index, own, penalised, work)
+    factor = update_variance(prior, part.effect, evidence, state.variances, random)
     for column in range(len(own)):
-        change[column] += (factor - 1) * own[column]
+        work.change[part.first + column] += (factor - 1) * own[column]
         own[column] *= factor
         penalised[column] *= factor
 
