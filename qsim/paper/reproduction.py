@@ -63,6 +63,6 @@ def _runs_table(studies: Mapping[str, Outcomes]) -> Table:
 
 
 def _provenance_table(studies: Mapping[str, Outcomes]) -> Table:
-    keys = ["command", "qsim", "commit", "processor"]
+    keys = ["qsim", "commit", "processor"]  # no command lines: this page is shared, and they name folders
     rows = [(name, *(distinct_values(outcomes, key) for key in keys)) for name, outcomes in studies.items()]
     return Table(["study", *keys], rows, "Provenance of the fits")
