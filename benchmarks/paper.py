@@ -6,12 +6,11 @@ The time is that of `qsim run` on the three configs with all its processes, star
 core is one where BayesX takes 1,170 microseconds per iteration at n = 1000.
 """
 
-import resource
-import subprocess
 import sys
 import tempfile
 from functools import partial
 
+from measuring import run_qsim
 from sampler import DATA, seconds_per_iteration
 from sampler_peer import BAYESX, NO_BAYESX, run_bayesx
 
@@ -21,18 +20,10 @@ from qsim.study import configs_folder
 PUBLISHED_REPLICATIONS, REFERENCE_SECONDS = 100, 1170e-6
 
 
-def children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def study_seconds(study: str, replications: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--out", folder, "--jobs", "1", "--replications", replications]
-        before = children_seconds()
-        command = [sys.executable, "-m", "qsim", "run", configs_folder() / f"{study}.yaml", *flags]
-        subprocess.run(command, check=True, capture_output=True)
-        return children_seconds() - before
+        return run_qsim("run", configs_folder() / f"{study}.yaml", *flags).cpu
 
 
 def main(replications: str = "1") -> None:
